@@ -35,19 +35,21 @@ _stages = [
         end_progress=_end_progress,
         transforms=[
             dict(type="SampleTiles", box_centered_prob=0.8, mosaic_prob=_mosaic_prob),
-            dict(type="RandomTileZoom", zoom_range=_zoom_range),
-            dict(type="RandomTileFlip"),
+            dict(type="RandomTileZoom", zoom_range=_zoom_range, max_stretch=1.25),
+            dict(type="RandomTileRotate", prob=0.3),
+            dict(type="RandomTileFlip", vertical_prob=0.5, transpose_prob=0.25),
             dict(type="RandomTileCrop", image_size=image_size, crop_fraction=_crop_fraction),
         ],
     )
     for _end_progress, _zoom_range, _crop_fraction, _mosaic_prob in [
-        (0.7, (0.65, 1.2), (0.56, 0.4), 0.7),
-        (1.0, (0.75, 1.25), (0.85, 0.65), 0.4),
+        (0.3, (0.6, 1.25), (0.56, 0.4), 0.7),
+        (1.0, (0.65, 1.4), (0.85, 0.65), 0.5),
     ]
 ]
 _train_pipeline = [
     dict(type="ProgressSwitch", stages=_stages),
-    dict(type="mmyolo.YOLOv5HSVRandomAug", hue_delta=0.015, saturation_delta=0.4, value_delta=0.3),
+    dict(type="RandomHueRotation", prob=0.15, max_degrees=8, saturation_delta=0.4),
+    dict(type="RandomPhotometricDistortion"),
     dict(type="mmdet.PackDetInputs", meta_keys=("img_shape",)),
 ]
 _test_pipeline = [
@@ -66,7 +68,7 @@ recipe = dict(
         batch_size="auto",
         num_workers="auto",
         sampler=dict(type="SeededSampler"),
-        dataset=dict(**_dataset, split="train", image_size=image_size, max_zoom=1.25, pipeline=_train_pipeline),
+        dataset=dict(**_dataset, split="train", image_size=image_size, max_zoom=1.4, pipeline=_train_pipeline),
     ),
     val_dataloader=dict(
         **_evaluation_loader, dataset=dict(**_dataset, split="val", test_mode=True, pipeline=_test_pipeline)
@@ -76,7 +78,7 @@ recipe = dict(
     ),
     val_evaluator=dict(_delete_=True, type="InsulatorMetric", choose_thresholds=True),
     test_evaluator=dict(_delete_=True, type="InsulatorMetric"),
-    train_cfg=dict(_delete_=True, type="ScheduledTrainLoop", max_epochs=300, minutes=None, validations=20),
+    train_cfg=dict(_delete_=True, type="ScheduledTrainLoop", max_epochs=100, minutes=None, validations=20),
     val_cfg=dict(_delete_=True, type="PerImageValLoop"),
     test_cfg=dict(_delete_=True, type="PerImageTestLoop"),
     optim_wrapper=dict(

@@ -5,11 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 from helpers import read_error_line, run_train
 from mmdet.models.data_preprocessors import DetDataPreprocessor
 from mmengine.config import Config
 from mmengine.registry import RUNNERS
+from safetensors.torch import save_file
 
 from insulator_plugin.compat.config_bases import list_shipped_configs
 from insulator_plugin.engine.checkpoint import read_checkpoint
@@ -18,6 +20,7 @@ from insulator_plugin.engine.hooks.distillation import (
     compute_output_divergence,
     compute_unexplained_variance,
     convert_inputs,
+    load_teacher,
 )
 
 
@@ -123,6 +126,17 @@ def test_runner_built_from_a_config_has_no_teacher_from_scratch(from_scratch, ex
     cfg.update(from_scratch=from_scratch, work_dir="run")
     (hook,) = (hook for hook in RUNNERS.build(cfg).hooks if isinstance(hook, DistillationHook))
     assert hook.teacher_name == expected
+
+
+def test_imagenet_teacher_has_only_the_downloaded_backbone(synthetic_dataset, monkeypatch):
+    weights = timm.create_model("convnext_atto").state_dict()
+    save_file(weights, "imagenet.safetensors")
+    monkeypatch.setattr("insulator_plugin.models.backbones.imagenet.fetch_weights", lambda repo: "imagenet.safetensors")
+    for name, tensor in load_teacher("imagenet").state_dict().items():
+        assert torch.equal(tensor, weights[name.removeprefix("backbone.net.")])
+    options = ["default_hooks.logger.interval=1", "default_hooks.distillation.teacher=imagenet"]
+    assert run_train("yolov5_s", synthetic_dataset, "run", "--epochs", 1, options=options) == 0
+    assert "loss_distill" in read_log("run")
 
 
 def test_unknown_teacher_is_refused_before_training(synthetic_dataset, capsys):

@@ -1,4 +1,4 @@
-"""Distillation from a shipped detector, which stands in for pretraining."""
+"""Distillation from a shipped detector or an ImageNet backbone, which stands in for pretraining."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -24,6 +24,8 @@ from ...models.dense_heads.targets import flatten_cells, flatten_levels
 from ..checkpoint import get_checkpoint_classes, read_checkpoint
 from ..model_wrappers import unwrap_model
 from ..precision import optimize_model
+
+IMAGENET_TEACHER = "imagenet"  # inspector's backbone before any training on insulators
 
 
 def _standardize_cells(feature_map: Tensor) -> Tensor:
@@ -82,10 +84,19 @@ def convert_inputs(inputs: Tensor, source: Any, target: Any) -> Tensor:
     return (pixels - target.mean) / target.std
 
 
+def _build_shipped_model(config_name: str) -> Any:
+    return MODELS.build(Config.fromfile(list_shipped_configs()[config_name]).model).eval()
+
+
 def load_teacher(name: str, with_head: bool = False) -> Any:
-    """Return a model of the zoo in eval mode. Its head, if kept, returns what it does in training."""
-    config, checkpoint_path = MODEL_ZOO[name]
-    teacher = MODELS.build(Config.fromfile(list_shipped_configs()[config]).model).eval()
+    """Return a teacher in eval mode. Its head, if kept, returns what it does in training."""
+    if name == IMAGENET_TEACHER:
+        teacher = _build_shipped_model("inspector")
+        del teacher.neck, teacher.bbox_head
+        teacher.backbone.init_weights()
+        return optimize_model(teacher)
+    config_name, checkpoint_path = MODEL_ZOO[name]
+    teacher = _build_shipped_model(config_name)
     weights = read_checkpoint(checkpoint_path)["state_dict"]
     if with_head:
         teacher.bbox_head.head_module.training = True  # its layers stay in eval mode
@@ -102,16 +113,16 @@ class DistillationHook(Hook):
     Levels are paired by their size. The model's parameters, its checkpoints and its validation loss do not change.
 
     Args:
-        teacher: A name in the model zoo, or None for no distillation.
+        teacher: A name in the model zoo, ``imagenet`` for a backbone that has seen no insulator, or None.
         weight: The weight of the loss for each image. As YOLOv5's losses are, it is summed over the batch.
         output_weight: The weight of ``loss_outputs``, which trains the head to give the teacher's scores and boxes.
             The teacher must then be ``inspector``, and the model must have its classes and a YOLOv8 head.
     """
 
     def __init__(self, teacher: str | None, weight: float, output_weight: float = 0.0) -> None:
-        if teacher not in (None, *MODEL_ZOO):
-            raise ValueError(f"teacher must be None or one of {list(MODEL_ZOO)}, got {teacher!r}")
-        if output_weight and teacher and MODEL_ZOO[teacher].config != "inspector":
+        if teacher not in (None, IMAGENET_TEACHER, *MODEL_ZOO):
+            raise ValueError(f"teacher must be None or one of {[IMAGENET_TEACHER, *MODEL_ZOO]}, got {teacher!r}")
+        if output_weight and teacher and MODEL_ZOO.get(teacher) != MODEL_ZOO["inspector"]:
             raise ValueError(f"output_weight needs the teacher 'inspector', got {teacher!r}")
         self.teacher_name, self.weight, self.output_weight = teacher, weight, output_weight
 
@@ -128,7 +139,7 @@ class DistillationHook(Hook):
         variances = [
             compute_unexplained_variance(student_map, teacher_map)
             for name in ("backbone", "neck")
-            for student_map, teacher_map in product(student_outputs.get(name, ()), teacher_outputs[name])
+            for student_map, teacher_map in product(student_outputs.get(name, ()), teacher_outputs.get(name, ()))
             if student_map.shape[2:] == teacher_map.shape[2:]
         ]
         if not variances:
