@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import blobs
@@ -47,3 +48,9 @@ def reviewer(run_inspect, empty_cache):
     write_flight()
     run_inspect("--fast", "--towers", "towers.csv")
     return Reviewer()
+
+
+@pytest.fixture
+def stored_reviews(tmp_path, empty_cache):
+    """The working directory, filled with the files that commit b26e82f wrote. See stored_formats/README.md."""
+    return shutil.copytree(Path(__file__).parents[1] / "stored_formats/b26e82f", tmp_path, dirs_exist_ok=True)
