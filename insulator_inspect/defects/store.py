@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ..utils.errors import InputError, OperationFailedError
+from ..utils.sqlite import format_sqlite_uri
 from .decisions import Changes, Decisions
 
 STORE_NAME = "review.sqlite"
@@ -52,7 +53,7 @@ def _open_transaction(directory: Path, is_writing: bool) -> Iterator[sqlite3.Con
     """Yield a connection in a transaction, which is on disk when the block ends without an error."""
     path = directory.absolute() / STORE_NAME
     # Even a reader needs "rw", to roll back the transaction of a killed writer. SQLite falls back to read-only.
-    uri = f"{path.as_uri()}?mode={'rwc' if is_writing else 'rw'}"
+    uri = format_sqlite_uri(path, "rwc" if is_writing else "rw")
     try:
         with closing(sqlite3.connect(uri, timeout=30, autocommit=True, uri=True)) as connection:
             # Unlike WAL, the default rollback journal keeps every committed decision in the one file that users copy.
