@@ -42,6 +42,7 @@ def _build_parser() -> argparse.ArgumentParser:
     add("--out", type=Path, required=True, metavar="DIR", help="the report directory; a stopped run resumes there")
     add("--model", type=Path, default=BUNDLED_MODEL, metavar="MODEL.onnx", help="default: the bundled model")
     add("--towers", type=Path, metavar="FILE", help="the towers' names and positions: CSV, KML, KMZ or GeoJSON")
+    add("--tower-name", metavar="FIELD", help="the field of --towers that names each tower (default: recognized)")
     add("--previous", type=Path, metavar="REPORT", help="compare with this report of an earlier flight")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--min-score", type=float, metavar="S", help="one score threshold for every class, from 0 to 1")
@@ -86,7 +87,9 @@ def _print_summary(summary: dict[str, Any]) -> None:
 def _run(args: argparse.Namespace) -> int:
     if args.frame_stride < 1:
         raise InputError(f"--frame-stride must be 1 or more, got {args.frame_stride}")
-    towers = read_towers(args.towers) if args.towers else None
+    if args.tower_name is not None and not args.towers:
+        raise InputError(f"--tower-name is '{args.tower_name}', but --towers is missing; give the tower list too")
+    towers = read_towers(args.towers, args.tower_name) if args.towers else None
     previous_flight = read_previous_flight(args.previous, args.out) if args.previous else None
     flight = discover_inputs(args.inputs)
     has_video = any(source.is_video for source in flight.sources)

@@ -1,7 +1,6 @@
 """Assigns positions to the nearest listed tower, or else to a cluster."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import product
@@ -9,15 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .io.tower_lists import read_tower_records
-from .utils.errors import InputError
+from .io.tower_names import name_towers
 
 EARTH_RADIUS_M = 6_371_000
 MAX_TOWER_DISTANCE_M = 500
 CLUSTER_RADIUS_M = 60
-
-_TO_ASCII = {ord("−"): ord("-")} | {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # full-width forms
-_NUMBER = r"(\d+(?:[.,]\d*)?(?:E[-+]?\d+)?)"
-_ANGLE = re.compile(rf"([-+NSEW]?) ?{_NUMBER}(?:[°º ]+(?:{_NUMBER}['′’ ]*(?:{_NUMBER}[\"″”']*)?)?)? ?([NSEW]?)")
 
 
 class Tower(NamedTuple):
@@ -30,32 +25,12 @@ class Tower(NamedTuple):
     attributes: tuple[tuple[str, str], ...] = ()  # the other columns of the tower list, as (heading, value)
 
 
-def _parse_degrees(text: str, hemispheres: str, limit: int, description: str) -> float:
-    """Parse decimal degrees, or degrees, minutes and seconds. ``hemispheres`` has the positive letter first."""
-    if len(text) < 100 and (match := _ANGLE.fullmatch(" ".join(text.translate(_TO_ASCII).upper().split()))):
-        prefix, *numbers, suffix = match.groups()
-        parts = [float(number.replace(",", ".")) for number in numbers if number]
-        degrees, sign = sum(part / 60**power for power, part in enumerate(parts)), prefix + suffix
-        if sign in ("", "+", "-", *hemispheres) and degrees <= limit and max(parts[1:], default=0) < 60:
-            return -degrees if sign in ("-", hemispheres[1]) else degrees
-    raise InputError(f"{description} is '{text}': expected WGS 84 degrees from -{limit} to {limit}, as in EPSG:4326")
-
-
-def read_towers(path: Path) -> list[Tower]:
-    """Read and validate a tower list in CSV, KML, KMZ or GeoJSON."""
-    towers: dict[str, Tower] = {}
-    for record in read_tower_records(path):
-        if not (name := " ".join(record.name.replace("\0", " ").split())):
-            raise InputError(f"{record.location}: the tower has no name")
-        latitude = _parse_degrees(record.latitude, "NS", 90, f"{record.location}: {name}'s latitude")
-        longitude = _parse_degrees(record.longitude, "EW", 180, f"{record.location}: {name}'s longitude")
-        attributes = tuple((heading, value.replace("\0", "")) for heading, value in record.attributes.items())
-        first = towers.setdefault(name, Tower(name, latitude, longitude, attributes=attributes))
-        if (first.latitude, first.longitude) != (latitude, longitude):
-            raise InputError(f"{record.location}: {name} is listed twice, at different positions; use unique names")
-    if not towers:
-        raise InputError(f"{path}: lists no towers")
-    return list(towers.values())
+def read_towers(path: Path, name_field: str | None = None) -> list[Tower]:
+    """Read and validate a tower list in CSV, KML, KMZ or GeoJSON. ``name_field`` is the heading of the names."""
+    return [
+        Tower(name, record.latitude, record.longitude, attributes=tuple(record.fields.items()))
+        for name, record in name_towers(read_tower_records(path), name_field).items()
+    ]
 
 
 def convert_to_ecef_m(latitude: float, longitude: float) -> tuple[float, ...]:

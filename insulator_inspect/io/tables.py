@@ -11,6 +11,7 @@ from pathlib import Path
 from ..utils.errors import InputError
 
 MAX_TITLE_LINES = 1000
+MAX_LISTED_HEADINGS = 40
 
 
 def read_text(path: Path) -> str:
@@ -30,6 +31,12 @@ def escape_formula(text: str) -> str:
 def normalize_heading(heading: str) -> str:
     """Remove case, punctuation and a unit in brackets."""
     return re.sub(r"\([^()]*\)|\[[^\[\]]*\]|[\W_]", "", heading.casefold())
+
+
+def format_headings(headings: Sequence[str]) -> str:
+    """List ``headings`` for an error message."""
+    text = ", ".join(repr(heading[:40]) for heading in headings[:MAX_LISTED_HEADINGS]) or "none"
+    return text if len(headings) <= MAX_LISTED_HEADINGS else f"{text} and {len(headings) - MAX_LISTED_HEADINGS} more"
 
 
 def _has_unclosed_quote(lines: Sequence[str], delimiter: str, column_count: int) -> bool:
@@ -76,9 +83,11 @@ def read_rows(
         The header, and (line number, cells) for each row that is not empty. Each row is as long as the header.
     """
     lines = io.StringIO(read_text(path)).readlines()
+    widest_row: list[str] = []
     for (index, line), delimiter in product(enumerate(lines[:MAX_TITLE_LINES]), ",;\t"):
         cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
         if not is_header(header := [cell.strip() for cell in cells]):
+            widest_row = max(widest_row, [cell for cell in header if cell], key=len)
             continue
         headings, rows = list(map(normalize_heading, header)), []
         for line_number, row in _parse_rows(path, lines, index, delimiter, len(header)):
@@ -90,7 +99,7 @@ def read_rows(
             if any(cells) and list(map(normalize_heading, row)) != headings:
                 rows.append((line_number, [cell.removeprefix("'") for cell in cells[: len(header)]]))
         return header, rows
-    raise InputError(f"{path}: needs a header with the columns {expected_columns}")
+    raise InputError(f"{path}: needs a header with the columns {expected_columns}; found {format_headings(widest_row)}")
 
 
 def find_column(header: Sequence[str], names: Sequence[str]) -> int | None:

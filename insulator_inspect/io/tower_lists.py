@@ -6,22 +6,15 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from xml.etree import ElementTree
 
 from ..utils.errors import InputError
 from .tables import find_column, read_rows, read_text
+from .tower_names import TowerRecord
 
 MAX_TOWER_LIST_BYTES = 200_000_000
 
-_TOWER_NOUNS = ("tower", "structure", "pole", "pylon")
-_OSM_ID_HEADINGS = ("@id", "::id", "osm_id", "full_id")
-# In order of preference. "ref" is OpenStreetMap's tag for the number on the tower.
-_NAME_HEADINGS = (
-    "tower",
-    *(f"{noun} {suffix}" for suffix in ("id", "no", "number", "num", "name") for noun in _TOWER_NOUNS),
-    *("杆塔号", "杆塔", "ref", "name", *_TOWER_NOUNS[1:], "label", *_OSM_ID_HEADINGS, "objectid", "oid", "fid"),
-)
 _COORDINATE_HEADINGS = (  # latitude, longitude
     (("latitude", "lat", "lat_dd", "纬度"), ("longitude", "lon", "lng", "long", "lon_dd", "long_dd", "经度")),
     (("y", "point_y", "ycoord", "y coordinate", "shape@y"), ("x", "point_x", "xcoord", "x coordinate", "shape@x")),
@@ -30,28 +23,34 @@ _WKT_HEADINGS = ("wkt", "wkt_geom", "geometry", "geom", "shape")
 _WKT_POINT = re.compile(r"(?:MULTI)?POINT ?Z?M? ?\({1,2} ?([^\s(),]+) ([^\s(),]+)[^(),]*\){1,2}", re.IGNORECASE)
 _XML_ENCODING = re.compile(rb"""<\?xml[^>]*encoding=["']([\w-]+)""")
 _SCHEMA_LOCATION = re.compile(rb'xsi:schemaLocation="[^"]*"')
+_TO_ASCII = {ord("−"): ord("-")} | {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # full-width forms
+_NUMBER = r"(\d+(?:[.,]\d*)?(?:E[-+]?\d+)?)"
+_ANGLE = re.compile(rf"([-+NSEW]?) ?{_NUMBER}(?:[°º ]+(?:{_NUMBER}['′’ ]*(?:{_NUMBER}[\"″”']*)?)?)? ?([NSEW]?)")
 
 
-class TowerRecord(NamedTuple):
-    """A tower as text, before validation."""
+def _parse_degrees(text: str, hemispheres: str, limit: int, description: str) -> float:
+    """Parse decimal degrees, or degrees, minutes and seconds. ``hemispheres`` has the positive letter first."""
+    if len(text) < 100 and (match := _ANGLE.fullmatch(" ".join(text.translate(_TO_ASCII).upper().split()))):
+        prefix, *numbers, suffix = match.groups()
+        parts = [float(number.replace(",", ".")) for number in numbers if number]
+        degrees, sign = sum(part / 60**power for power, part in enumerate(parts)), prefix + suffix
+        if sign in ("", "+", "-", *hemispheres) and degrees <= limit and max(parts[1:], default=0) < 60:
+            return -degrees if sign in ("-", hemispheres[1]) else degrees
+    raise InputError(f"{description} is '{text}': expected WGS 84 degrees from -{limit} to {limit}, as in EPSG:4326")
 
-    location: str  # in the file, for error messages
-    name: str
-    latitude: str
-    longitude: str
-    attributes: dict[str, str]
 
-
-def _split_name(fields: dict[str, str], allow_empty_names: bool) -> tuple[str, dict[str, str]]:
-    """Return the tower's name and its other non-empty fields.
-
-    With ``allow_empty_names``, a name field that is empty falls back to the next in order of preference.
-    """
-    headings = [heading for heading, value in fields.items() if value or not allow_empty_names]
-    index = find_column(headings, _NAME_HEADINGS)
-    name_heading = None if index is None else headings[index]
-    attributes = {heading: value for heading, value in fields.items() if value and heading != name_heading}
-    return fields.get(name_heading or "", ""), attributes
+def _create_record(
+    location: str, latitude: str, longitude: str, fields: dict[str, str], group: str = ""
+) -> TowerRecord:
+    """Validate the position, and drop the empty fields."""
+    stripped_fields = {heading: value.replace("\0", " ").strip() for heading, value in fields.items()}
+    return TowerRecord(
+        location,
+        _parse_degrees(latitude, "NS", 90, f"{location}: the latitude"),
+        _parse_degrees(longitude, "EW", 180, f"{location}: the longitude"),
+        {heading: value for heading, value in stripped_fields.items() if value},
+        group,
+    )
 
 
 def _find_position_columns(header: Sequence[str]) -> list[int]:
@@ -64,12 +63,9 @@ def _find_position_columns(header: Sequence[str]) -> list[int]:
 
 
 def _read_csv(path: Path) -> Iterator[TowerRecord]:
-    def is_header(header: list[str]) -> bool:
-        return bool(_find_position_columns(header)) and find_column(header, _NAME_HEADINGS) is not None
-
-    header, rows = read_rows(path, is_header, "tower or name, and latitude and longitude, or X and Y, or WKT")
+    expected_columns = "latitude and longitude, or X and Y, or WKT"
+    header, rows = read_rows(path, lambda header: bool(_find_position_columns(header)), expected_columns)
     position_indices = _find_position_columns(header)
-    is_osm_export = any(heading in (*_OSM_ID_HEADINGS, "ref") for heading in header)  # many nodes have no ref
     field_indices: dict[str, int] = {}
     for index, heading in enumerate(header):
         if heading and index not in position_indices:
@@ -80,8 +76,8 @@ def _read_csv(path: Path) -> Iterator[TowerRecord]:
             if not (point := _WKT_POINT.fullmatch(" ".join(coordinates[0].split()))):
                 raise InputError(f"{location}: the geometry is '{coordinates[0][:40]}': expected POINT (x y)")
             coordinates = [point[2], point[1]]
-        name, attributes = _split_name({key: cells[index] for key, index in field_indices.items()}, is_osm_export)
-        yield TowerRecord(location, name, coordinates[0], coordinates[1], attributes)
+        fields = {heading: cells[index] for heading, index in field_indices.items()}
+        yield _create_record(location, coordinates[0], coordinates[1], fields)
 
 
 def _decode_kml(data: bytes) -> bytes | str:
@@ -97,6 +93,11 @@ def _parse_kml(data: bytes, path: Path) -> Iterator[TowerRecord]:
         root = ElementTree.fromstring(_decode_kml(data))
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise InputError(f"{path}: is not valid KML ({error}); export it again") from error
+    groups = {
+        placemark: folder.findtext("{*}name", "").strip()
+        for folder in root.iterfind(".//{*}Folder")
+        for placemark in folder.iterfind("{*}Placemark")
+    }
     for number, placemark in enumerate(root.iterfind(".//{*}Placemark"), 1):
         points = placemark.findall("{*}Point") + placemark.findall("{*}MultiGeometry/{*}Point")
         fields = {"name": placemark.findtext("{*}name", "")}
@@ -106,10 +107,10 @@ def _parse_kml(data: bytes, path: Path) -> Iterator[TowerRecord]:
             fields[element.get("name", "")] = element.text or ""
         if "<" not in (description := placemark.findtext("{*}description", "")):  # else it is an HTML pop-up
             fields.setdefault("description", description)
-        name, attributes = _split_name({key: value.strip() for key, value in fields.items()}, allow_empty_names=True)
+        location = f"{path}: placemark {number}"
         for point in points:
             longitude, latitude, *_ = (*point.findtext("{*}coordinates", "").split(","), "")
-            yield TowerRecord(f"{path}: placemark {number}", name, latitude.strip(), longitude.strip(), attributes)
+            yield _create_record(location, latitude.strip(), longitude.strip(), fields, groups.get(placemark, ""))
 
 
 def _read_kmz(path: Path) -> Iterator[TowerRecord]:
@@ -144,13 +145,13 @@ def _list_points(geometry: dict[str, Any]) -> list[list[float]]:
 
 
 def _parse_feature(feature: dict[str, Any], location: str) -> Iterator[TowerRecord]:
-    fields = {key: _format_property(value) for key, value in (feature.get("properties") or {}).items()}
-    name, attributes = _split_name({"id": _format_property(feature.get("id"))} | fields, allow_empty_names=True)
+    properties = {"id": feature.get("id")} | (feature.get("properties") or {})
+    fields = {key: _format_property(value) for key, value in properties.items()}
     geometry = feature["geometry"]
     if geometry is None:
-        raise InputError(f"{location}: {name or 'the feature'} has no geometry; give it a point or remove it")
+        raise InputError(f"{location}: has no geometry; give it a point or remove it")
     for longitude, latitude, *_ in _list_points(geometry):
-        yield TowerRecord(location, name, str(latitude), str(longitude), attributes)
+        yield _create_record(location, str(latitude), str(longitude), fields)
 
 
 def _read_geojson(path: Path) -> Iterator[TowerRecord]:
@@ -175,11 +176,7 @@ def _check_size(path: Path, byte_count: int) -> None:
         raise InputError(f"{path}: is larger than the limit of {limit_mb} MB; export only the inspected lines")
 
 
-def read_tower_records(path: Path) -> Iterator[TowerRecord]:
-    """Read a tower list in the format that its suffix names, by default CSV."""
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
-    _check_size(path, path.stat().st_size)
+def _parse_file(path: Path) -> Iterator[TowerRecord]:
     match path.suffix.lower():
         case ".xlsx" | ".xls" | ".ods":
             raise InputError(f"{path}: is a workbook; save it as 'CSV UTF-8'")
@@ -193,3 +190,13 @@ def read_tower_records(path: Path) -> Iterator[TowerRecord]:
             return _read_geojson(path)
         case _:
             return _read_csv(path)
+
+
+def read_tower_records(path: Path) -> list[TowerRecord]:
+    """Read a tower list in the format that its suffix names, by default CSV."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    _check_size(path, path.stat().st_size)
+    if not (records := list(_parse_file(path))):
+        raise InputError(f"{path}: lists no towers")
+    return records

@@ -37,12 +37,12 @@ def test_csv_dialects(text):
     ("rows", "reason"),
     [
         ("T1,46,5,-91,26", ":2: has more cells"),
-        ("T1,-91.26,46.5", ":2: T1's latitude is '-91.26'"),
+        ("T1,-91.26,46.5", ":2: the latitude is '-91.26'"),
         ("T1,46.5 E,1", "latitude"),
         ("T1,-46.5 N,1", "latitude"),
         ("T1,5187000,577000", "WGS 84"),
         ("T1,,", "latitude is ''"),
-        ("T1,1,1\nT1,2,2", ":3: T1 is listed twice"),
+        ("T1,1,1\n,2,2", ":3: the tower has no name"),
         ("", "lists no towers"),
     ],
 )
@@ -169,7 +169,7 @@ def test_unclosed_quote_is_refused_with_its_line_number(rows):
         ("a.kml", KML.replace("<name>007</name>", ""), "placemark 2: the tower has no name"),
         ("a.kmz", KML + " " * 2_000_000, "limit of 1 MB"),
         ("a.geojson", GEOJSON[:-5], ":4: is not valid JSON"),
-        ("a.geojson", GEOJSON.replace("46.5", "5187000"), "feature 2: 007's latitude"),
+        ("a.geojson", GEOJSON.replace("46.5", "5187000"), "feature 2: the latitude"),
         ("a.json", "[1, 2]", "not a GeoJSON FeatureCollection"),
         ("a.json", "[" * 500_000, "a.json"),
         ("a.shp", "", "export the towers as"),
