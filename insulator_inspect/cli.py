@@ -10,7 +10,7 @@ from typing import Any
 import cv2
 
 from .flight import DEFAULT_FRAME_STRIDE, inspect_flight
-from .geo import MAX_TOWER_DISTANCE_M, read_towers
+from .geo import read_towers
 from .inference.backends import BACKEND_NAMES
 from .inference.model_info import BUNDLED_MODEL
 from .inspector import Inspector
@@ -21,6 +21,7 @@ from .utils.errors import InputError, run_command
 from .utils.parallel import get_cpu_count
 
 EXIT_UNREADABLE_FILES = 3
+MAX_TOWER_RADIUS_M = 10_000
 
 
 class _VersionAction(argparse.Action):
@@ -43,6 +44,7 @@ def _build_parser() -> argparse.ArgumentParser:
     add("--model", type=Path, default=BUNDLED_MODEL, metavar="MODEL.onnx", help="default: the bundled model")
     add("--towers", type=Path, metavar="FILE", help="the towers' names and positions: CSV, KML, KMZ or GeoJSON")
     add("--tower-name", metavar="FIELD", help="the field of --towers that names each tower (default: recognized)")
+    add("--tower-radius", type=float, metavar="M", help="the greatest distance to a tower (75 m with a wide lens)")
     add("--previous", type=Path, metavar="REPORT", help="compare with this report of an earlier flight")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--min-score", type=float, metavar="S", help="one score threshold for every class, from 0 to 1")
@@ -67,16 +69,12 @@ def _print_summary(summary: dict[str, Any]) -> None:
     for status, count in counts.items():
         if count or status not in ("insulators_too_small", "not_inspected"):
             print(f"{count:7} {status.replace('_', ' ')}")
-    site_image_count = sum(tower["photos"] for tower in summary["towers"] if not tower["listed"])
-    has_tower_list = any(tower["listed"] for tower in summary["towers"])
-    unassigned_count = site_image_count if has_tower_list else 0
     notes = {
         "Other files, skipped and listed in the report": len(summary["other_files"]),
         "Duplicate files, counted once": len(summary["duplicate_files"]),
         "Files of earlier runs that are not among the inputs (--prune removes them)": summary["absent_file_count"],
         "Files damaged since their inspection, whose results are kept": len(summary["damaged_files"]),
         "Images and frames inspected earlier with another model or other options": summary["other_settings_count"],
-        f"Images over {MAX_TOWER_DISTANCE_M} m from every listed tower, grouped as sites": unassigned_count,
     }
     for text, count in notes.items():
         if count:
@@ -89,6 +87,8 @@ def _run(args: argparse.Namespace) -> int:
         raise InputError(f"--frame-stride must be 1 or more, got {args.frame_stride}")
     if args.tower_name is not None and not args.towers:
         raise InputError(f"--tower-name is '{args.tower_name}', but --towers is missing; give the tower list too")
+    if args.tower_radius is not None and not 1 <= args.tower_radius <= MAX_TOWER_RADIUS_M:
+        raise InputError(f"--tower-radius must be from 1 to {MAX_TOWER_RADIUS_M} m, got {args.tower_radius:g}")
     towers = read_towers(args.towers, args.tower_name) if args.towers else None
     previous_flight = read_previous_flight(args.previous, args.out) if args.previous else None
     flight = discover_inputs(args.inputs)
@@ -99,7 +99,15 @@ def _run(args: argparse.Namespace) -> int:
         args.model, args.mode or "closer", args.min_score, args.recall, args.engine, worker_count, args.thermal
     )
     summary = inspect_flight(
-        inspector, flight, args.out, towers, args.frame_stride, args.replace, args.prune, previous_flight
+        inspector,
+        flight,
+        args.out,
+        towers,
+        args.frame_stride,
+        args.replace,
+        args.prune,
+        previous_flight,
+        args.tower_radius,
     )
     _print_summary(summary)
     print(f"Report: {args.out / 'report.html'}")

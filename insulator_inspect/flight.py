@@ -15,7 +15,7 @@ from .output_files import check_ownership
 from .reconciliation import InspectionPlan, reconcile_inputs
 from .report.previous_flight import FlightSnapshot
 from .report.summary import get_settings
-from .report.writing import REPORT_FILES, set_previous_flight, write_report
+from .report.writing import REPORT_FILES, read_confirmed_towers, set_previous_flight, write_report
 from .structures.results import THUMBNAIL_DIRECTORY, InspectionResult, create_skipped_result
 from .utils.files import lock_output_directory
 
@@ -67,6 +67,14 @@ def _update_towers(journal: Journal, towers: Sequence[Tower] | None) -> Sequence
     return towers
 
 
+def _update_tower_radius(journal: Journal, radius_m: float | None, has_new_towers: bool) -> None:
+    """Record ``radius_m``. A radius that was given for one tower list does not apply to the next."""
+    if "tower_radius_m" not in journal.flight:  # the results were stored without focal lengths
+        for result in journal.results.values():
+            result.metadata_version = None
+    journal.flight["tower_radius_m"] = radius_m or (None if has_new_towers else journal.flight.get("tower_radius_m"))
+
+
 def _describe_files(
     journal: Journal, plan: InspectionPlan, batch: BatchInspector, duplicates: dict[str, str]
 ) -> dict[str, Any]:
@@ -91,11 +99,12 @@ def inspect_flight(
     replace: bool = False,
     prune: bool = False,
     previous_flight: FlightSnapshot | None = None,
+    tower_radius_m: float | None = None,
 ) -> dict[str, Any]:
     """Inspect ``flight``, write its report to ``output_directory``, and return the contents of summary.json.
 
-    The report keeps its tower list and its previous flight unless others are given. See ``reconcile_inputs`` for
-    ``replace`` and ``prune``.
+    The report keeps its tower list, its tower radius and its previous flight unless others are given. See
+    ``reconcile_inputs`` for ``replace`` and ``prune``.
     """
     model = dict(name=inspector.info.name, sha256=inspector.detector.sha256, roles=inspector.info.roles)
     if inspector.info.limits:
@@ -105,6 +114,7 @@ def inspect_flight(
         _prepare_journal(journal, run)
         resolve_provisional_ids(journal, flight.sources)
         plan = reconcile_inputs(journal, flight, replace, prune, inspector.workers)
+        _update_tower_radius(journal, tower_radius_m, has_new_towers=towers is not None)
         towers = _update_towers(journal, towers)
         journal.rewrite()
         migrate_decisions(journal)
@@ -117,7 +127,8 @@ def inspect_flight(
         remember_sources(plan.sources, journal.list_content_ids())
 
         duplicates = _find_duplicates(journal)
-        header = dict(run, engine=inspector.detector.backend.name)
+        header = dict(run, engine=inspector.detector.backend.name, tower_radius_m=journal.flight["tower_radius_m"])
         header |= _describe_files(journal, plan, batch, duplicates)
         locator = SourceLocator(output_directory, journal.flight["name"])
-        return write_report(_iterate_results(journal, duplicates, run), towers, header, journal, locator)
+        results = _iterate_results(journal, duplicates, run)
+        return write_report(results, towers, header, journal, locator, read_confirmed_towers(output_directory))

@@ -105,12 +105,12 @@ def _pair_towers(current: Sequence[TowerSnapshot], previous: Sequence[TowerSnaps
     """Map the names of current towers to those of previous ones: listed towers by name, and others by position."""
     listed_names = {tower.name for tower in previous if tower.listed}
     pairs = {tower.name: tower.name for tower in current if tower.listed and tower.name in listed_names}
-    index = TowerIndex([Tower(*tower[:3]) for tower in previous if tower.name not in pairs])
+    # A site is placed at its first image, which can be on either side of the tower.
+    index = TowerIndex([Tower(*tower[:3]) for tower in previous if tower.name not in pairs], 2 * CLUSTER_RADIUS_M)
     candidates: list[tuple[Any, ...]] = []
     for tower in (tower for tower in current if tower.name not in pairs):
-        name, distance_m = index.assign_tower(tower.latitude, tower.longitude)
-        # A site is placed at its first image, which can be on either side of the tower.
-        if distance_m is not None and distance_m <= 2 * CLUSTER_RADIUS_M:
+        name, distance_m = index.assign_tower({"latitude": tower.latitude, "longitude": tower.longitude})
+        if distance_m is not None:
             candidates.append((distance_m, tower.name, name))
     paired_names = set(pairs.values())
     for _, current_name, previous_name in sorted(candidates):

@@ -29,6 +29,7 @@ class CaptureMetadata(NamedTuple):
     target_position: Position | None = None  # measured by the laser rangefinder
     capture_time: datetime | None = None
     is_thermal: bool = False
+    focal_length_35mm: float | None = None
 
     def to_fields(self) -> CaptureFields:
         """Return the known ``METADATA_KEYS`` of a line of detections.jsonl."""
@@ -41,6 +42,8 @@ class CaptureMetadata(NamedTuple):
             fields["position_of"] = "target" if self.target_position else "camera"
         if self.target_position and self.camera_position:
             fields["camera_latitude"], fields["camera_longitude"] = self.camera_position
+        if self.focal_length_35mm:
+            fields["focal_length_35mm"] = self.focal_length_35mm
         return fields
 
 
@@ -98,6 +101,13 @@ def _parse_exif_time(exif: Image.Exif) -> datetime | None:
     return None
 
 
+def _parse_exif_focal_length(exif: Image.Exif) -> float | None:
+    """Return the 35 mm equivalent, or else the physical focal length, which is a lower bound on it."""
+    tags = exif.get_ifd(ExifTags.IFD.Exif)
+    length_mm = float(tags.get(ExifTags.Base.FocalLengthIn35mmFilm) or tags.get(ExifTags.Base.FocalLength, 0))
+    return length_mm if 0 < length_mm < math.inf else None
+
+
 def _parse_xmp(packet: bytes) -> dict[str, str]:
     """Return simple properties by local name. Cameras write packets that are not well-formed XML."""
     return {name: value.strip() for name, value in _XMP_PROPERTY.findall(packet.decode(errors="replace"))}
@@ -140,7 +150,7 @@ def _load_metadata_blocks(file: io.BufferedReader, exif: Image.Exif, blocks: lis
 
 def read_metadata(path: Path) -> CaptureMetadata:
     """Read as much as is intact, even if the pixels cannot be decoded."""
-    exif, position, capture_time = Image.Exif(), None, None
+    exif, position, capture_time, focal_length_mm = Image.Exif(), None, None, None
     blocks: list[bytes] = []
     # Pillow raises many exception types for damaged metadata, and damage to one item must not discard the others.
     with suppress(OSError), path.open("rb") as file:
@@ -150,6 +160,8 @@ def read_metadata(path: Path) -> CaptureMetadata:
             position = _parse_exif_position(exif)
         with suppress(Exception):
             capture_time = _parse_exif_time(exif)
+        with suppress(Exception):
+            focal_length_mm = _parse_exif_focal_length(exif)
     xmp = _parse_xmp(b" ".join(block for block in blocks if b"rdf:" in block))
 
     has_target = xmp.get("LRFStatus", "Normal") == "Normal"
@@ -163,4 +175,5 @@ def read_metadata(path: Path) -> CaptureMetadata:
         target_position=parse_position(xmp.get("LRFTargetLat"), xmp.get("LRFTargetLon")) if has_target else None,
         capture_time=capture_time or parse_time(xmp.get("DateTimeOriginal") or xmp.get("CreateDate", "")),
         is_thermal=is_thermal,
+        focal_length_35mm=focal_length_mm,
     )

@@ -19,6 +19,7 @@ _NUMBER = r"([-+]?\d{1,3}(?:\.\d+)?)"
 _LATITUDE = re.compile(rf"\blatitude ?: ?{_NUMBER}", re.IGNORECASE)
 _LONGITUDE = re.compile(rf"\blongt?itude ?: ?{_NUMBER}", re.IGNORECASE)  # the Mavic 2 writes "longtitude"
 _COORDINATE_TUPLE = re.compile(rf"\b(?:GPS|RTK) ?\( ?{_NUMBER}, ?{_NUMBER}(, ?[-\d.]+M\))?")
+_FOCAL_LENGTH = re.compile(r"\bfocal_len ?: ?(\d{1,5})(\.\d+)?")
 _DATE_TIME = re.compile(r"\b(\d{4})[-.](\d\d?)[-.](\d\d?) (\d\d?):(\d\d):(\d\d)(?:[.,](\d{3}))?")
 
 
@@ -29,6 +30,7 @@ class Cue(NamedTuple):
     end_s: float
     position: Position | None
     capture_time: datetime | None
+    focal_length_35mm: float | None = None
 
 
 def _parse_cue_position(text: str) -> Position | None:
@@ -52,6 +54,12 @@ def _parse_cue_time(text: str) -> datetime | None:
         return None
 
 
+def _parse_cue_focal_length(text: str) -> float | None:
+    """DJI writes 24 mm as ``24.00``, or in tenths as ``240``."""
+    match = _FOCAL_LENGTH.search(text)
+    return (float(match[1] + match[2]) if match[2] else int(match[1]) / 10) if match else None
+
+
 def _parse_timecode(hours: str, minutes: str, seconds: str) -> float:
     return 3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", "."))
 
@@ -65,7 +73,9 @@ def read_cues(path: Path) -> list[Cue]:
     for index, timing in enumerate(timings):
         body = text[timing.end() : timings[index + 1].start() if index + 1 < len(timings) else None]
         start_s, end_s = _parse_timecode(*timing.groups()[:3]), _parse_timecode(*timing.groups()[3:])
-        cues.append(Cue(start_s, end_s, _parse_cue_position(body), _parse_cue_time(body)))
+        cues.append(
+            Cue(start_s, end_s, _parse_cue_position(body), _parse_cue_time(body), _parse_cue_focal_length(body))
+        )
     return sorted(cues, key=lambda cue: cue.start_s)
 
 
@@ -76,4 +86,6 @@ def get_frame_metadata(cues: Sequence[Cue], creation_time: datetime | None, time
     if cue and cue.capture_time:
         capture_time = cue.capture_time + timedelta(seconds=time_s - cue.start_s)
     is_covered = cue and cue.start_s - MAX_CUE_AGE_S <= time_s <= cue.end_s + MAX_CUE_AGE_S
-    return CaptureMetadata(camera_position=cue.position if cue and is_covered else None, capture_time=capture_time)
+    if not cue or not is_covered:
+        return CaptureMetadata(capture_time=capture_time)
+    return CaptureMetadata(cue.position, capture_time=capture_time, focal_length_35mm=cue.focal_length_35mm)

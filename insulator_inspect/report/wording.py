@@ -69,8 +69,16 @@ def _format_names(names: list[str]) -> str:
     return ", ".join(names[:MAX_NAMED_TOWERS]) + (f" and {remaining_count:,} more" if remaining_count > 0 else "")
 
 
+def _describe_site(site: dict[str, Any]) -> str:
+    return f"{site['name']} ({format_count(site['photos'], 'image')} at {site['latitude']:.5f} {site['longitude']:.5f})"
+
+
+def _describe_move(move: dict[str, Any]) -> str:
+    return f"{move['defect_id']} from {move['former_tower'] or 'no tower'} to {move['tower'] or 'no tower'}"
+
+
 def format_coverage_lines(summary: dict[str, Any]) -> list[str]:
-    """State how many of the listed towers were inspected, and then name those that were not, if any."""
+    """State how many of the listed towers were inspected, and then name those that were not, and the other sites."""
     if not (towers := [tower for tower in summary["towers"] if tower["listed"]]):
         return []
     inspected_count = sum(tower["coverage"] == "inspected" for tower in towers)
@@ -78,6 +86,11 @@ def format_coverage_lines(summary: dict[str, Any]) -> list[str]:
     for coverage, title in dict(not_photographed="Not photographed", no_usable_image="No usable image").items():
         if names := [tower["name"] for tower in towers if tower["coverage"] == coverage]:
             lines.append(f"{title} ({len(names):,}): {_format_names(names)}.")
+    if sites := [_describe_site(tower) for tower in summary["towers"] if not tower["listed"]]:
+        lines.append(
+            f"Photographed away from every listed tower ({len(sites):,}): {_format_names(sites)}. "
+            "Add the missing towers to the list, or give --tower-radius."
+        )
     if summary["no_position_count"]:
         lines.append(f"At no tower, for lack of a position: {format_count(summary['no_position_count'], 'image')}.")
     return lines
@@ -95,6 +108,8 @@ def format_review_lines(summary: dict[str, Any]) -> list[str]:
             f"Reviewed images that are no longer in the report: {review['absent_image_count']:,}. Their decisions are "
             "kept, and return to the repair list when they are inspected again."
         )
+    if moves := list(map(_describe_move, summary.get("moved_defects", ()))):
+        lines.append(f"Confirmed defects that the last inspection moved ({len(moves):,}): {_format_names(moves)}.")
     if "previous" in summary:
         counts = Counter(summary["previous"]["changes"])
         parts = "; ".join(f"{title.lower()}: {counts[key]:,}" for key, title in CHANGE_TITLES.items() if counts[key])

@@ -2,8 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import batched
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -11,7 +13,7 @@ from tqdm import tqdm
 from ..defects.comparison import compare_flights
 from ..defects.grouping import group_observations
 from ..defects.store import STORE_NAME, read_decisions
-from ..geo import Tower, TowerIndex
+from ..geo import MAX_TOWER_DISTANCE_M, Tower, TowerIndex
 from ..io.source_locator import SourceLocator
 from ..journal import Journal
 from ..output_files import check_ownership, delete_unused_thumbnails, write_thumbnails
@@ -22,13 +24,14 @@ from ..structures.results import (
     TowerFields,
     list_thumbnail_names,
 )
+from ..utils.errors import InputError
 from ..utils.files import write_json, write_text_atomically
 from ..utils.parallel import get_cpu_count, map_in_order
 from . import csv_files, gis, repair_list
 from .crops import attach_review_crops, list_boxes_to_crop
 from .page import write_page
 from .previous_flight import SNAPSHOT_NAME, FlightSnapshot, create_snapshot, load_snapshot, store_snapshot
-from .reading import RESULTS_NAME, SUMMARY_NAME, add_reviews, read_results
+from .reading import RESULTS_NAME, SUMMARY_NAME, add_reviews, iterate_reviewed_results, read_results, read_summary
 from .summary import ReportContents, compute_summary
 from .work_orders import write_work_orders
 
@@ -52,14 +55,21 @@ VERSION_1_FILES = REPORT_FILES[: REPORT_FILES.index("repairs.csv")]
 DERIVED_KEYS = ("tower", "tower_distance_m", "tower_attributes", "tracks", "review")
 
 
-def _assign_tower(result: InspectionResult, tower_index: TowerIndex) -> InspectionResult:
-    fields = TowerFields(tower=None, tower_distance_m=None)
-    if "latitude" in result:
-        camera = (result["camera_latitude"], result["camera_longitude"]) if "camera_latitude" in result else None
-        name, distance_m = tower_index.assign_tower(result["latitude"], result["longitude"], camera)
-        fields = TowerFields(tower=name, tower_distance_m=distance_m)
-        if attributes := tower_index.towers[name].attributes:
-            fields["tower_attributes"] = dict(attributes)
+def read_confirmed_towers(directory: Path) -> dict[str, str | None]:
+    """Return the tower of each confirmed defect as the report last showed it, by defect ID."""
+    with suppress(FileNotFoundError, InputError):
+        summary, decisions = read_summary(directory), read_decisions(directory)
+        if decisions.records:
+            defects = group_observations(iterate_reviewed_results(directory, summary, decisions), decisions)
+            return {defect.id: defect.tower for defect in defects if defect.state == "confirmed"}
+    return {}
+
+
+def _assign_tower(result: InspectionResult, tower_index: TowerIndex, flight_name: str) -> InspectionResult:
+    name, distance_m = tower_index.assign_tower(result, f"{flight_name}/{result['path']}")
+    fields = TowerFields(tower=name, tower_distance_m=distance_m)
+    if name and (attributes := tower_index.towers[name].attributes):
+        fields["tower_attributes"] = dict(attributes)
     return {**result, **fields, "format_version": FORMAT_VERSION}
 
 
@@ -121,6 +131,7 @@ def write_report(
     run: dict[str, Any],
     journal: Journal,
     locator: SourceLocator,
+    former_towers: Mapping[str, str | None] | None = None,
 ) -> dict[str, Any]:
     """Write every file of a report, with the saved decisions applied, and delete the thumbnails that it does not use.
 
@@ -130,21 +141,28 @@ def write_report(
         run: The entries of summary.json that are not totals.
         journal: The open journal of the report directory, whose lock the caller holds.
         locator: Finds the source files of confirmed boxes.
+        former_towers: From ``read_confirmed_towers``, if the towers or the positions may have changed.
 
     Returns:
         The contents of summary.json.
     """
-    directory, tower_index = journal.path.parent, TowerIndex(towers)
+    directory, tower_index = journal.path.parent, TowerIndex(towers, run.get("tower_radius_m", MAX_TOWER_DISTANCE_M))
     decisions = read_decisions(directory)
     _claim_files(journal, REPORT_FILES)
     journal.add_owned_files([STORE_NAME])  # read_decisions refuses any other file of that name
     (directory / THUMBNAIL_DIRECTORY).mkdir(exist_ok=True)
-    results = (_assign_tower(result, tower_index) for result in results)
+    results = (_assign_tower(result, tower_index, run["flight"]) for result in results)
     results = add_reviews(results, directory, run["model"]["roles"], decisions)
     thumbnail_names = _write_results(_add_review_crops(results, journal, locator), journal)
 
     defects = group_observations(read_results(directory), decisions)
     run = dict(run, format_version=FORMAT_VERSION, output_files=list(REPORT_FILES))
+    if former_towers is not None:
+        run["moved_defects"] = [
+            dict(defect_id=defect.id, former_tower=former_towers[defect.id], tower=defect.tower)
+            for defect in defects
+            if former_towers.get(defect.id, defect.tower) != defect.tower
+        ]
     summary = compute_summary(read_results(directory), tower_index.towers.values(), defects, decisions, run)
     contents = _compare_with_previous_flight(ReportContents(directory, summary, defects, []), journal)
     writers = _WRITERS | ({_CHANGES_NAME: csv_files.write_changes_csv} if "previous" in summary else {})

@@ -70,6 +70,7 @@ class CaptureFields(TypedDict, total=False):
     position_of: Literal["camera", "target"]
     camera_latitude: float
     camera_longitude: float
+    focal_length_35mm: float  # the equivalent for a 36 x 24 mm sensor, in mm
 
 
 class Settings(TypedDict, total=False):

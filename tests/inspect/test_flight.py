@@ -94,13 +94,13 @@ def test_thresholds_filter_boxes_without_changing_inference(run_inspect, blob_ba
 
 def test_csv_and_gis_outputs(run_inspect):
     save_image(FLIGHT / "=1+1 <&>.jpg", TWO_DEFECT_IMAGE, position=(-33.5, -70.25))
-    save_image(FLIGHT / "near.jpg", HEALTHY_IMAGE, position=(-33.501, -70.25))
+    save_image(FLIGHT / "near.jpg", HEALTHY_IMAGE, position=(-33.5005, -70.25))
     save_image(FLIGHT / "far.jpg", BROKEN_IMAGE, position=(-34, -70.25))
     save_image(FLIGHT / "no gps.jpg", BROKEN_IMAGE)
     write_files(Path(), {"towers.csv": "tower,lat,lon\nunvisited,10,10\n@T1,-33.5,-70.25\n"})
     results = run_inspect("--towers", "towers.csv")
     assert [result["tower"] for result in results.values()] == ["@T1", "Site 1", "@T1", None]
-    assert results["near.jpg"]["tower_distance_m"] == pytest.approx(111.2, abs=0.1)
+    assert results["near.jpg"]["tower_distance_m"] == pytest.approx(55.6, abs=0.1)
     summary = json.loads(Path("report/summary.json").read_bytes())
     assert [(tower["name"], tower["defects"]) for tower in summary["towers"]] == [
         ("@T1", 2),

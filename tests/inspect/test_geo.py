@@ -56,14 +56,14 @@ def test_nearest_tower_matches_haversine(center):
     rng = np.random.default_rng(0)
     tower_positions, images = (center + rng.uniform(-0.02, 0.02, (count, 2)) for count in (40, 200))
     tower_index = TowerIndex(
-        [Tower(str(i), lat, (lon + 180) % 360 - 180) for i, (lat, lon) in enumerate(tower_positions)]
+        [Tower(str(i), lat, (lon + 180) % 360 - 180) for i, (lat, lon) in enumerate(tower_positions)], 500
     )
     for image in images:
         (a, b), (c, d) = np.radians(image), np.radians(tower_positions).T
         distances_m = 12_742_000 * np.arcsin(
             np.sqrt(np.sin((c - a) / 2) ** 2 + np.cos(a) * np.cos(c) * np.sin((d - b) / 2) ** 2)
         )
-        name, distance = tower_index.assign_tower(*image)
+        name, distance = tower_index.assign_tower(dict(latitude=image[0], longitude=image[1]))
         if distances_m.min() <= 500:
             assert (name, distance) == (str(distances_m.argmin()), pytest.approx(distances_m.min(), abs=0.1))
         else:
@@ -72,7 +72,7 @@ def test_nearest_tower_matches_haversine(center):
 
 def test_clusters_do_not_chain_along_a_line():
     tower_index = TowerIndex([])
-    assert [tower_index.assign_tower(45 + step * 0.0003, 7)[0] for step in range(4)] == [
+    assert [tower_index.assign_tower(dict(latitude=45 + step * 0.0003, longitude=7))[0] for step in range(4)] == [
         "Site 1",
         "Site 1",
         "Site 2",
