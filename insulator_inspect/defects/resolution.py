@@ -10,6 +10,7 @@ import xxhash
 from ..inference.postprocessing import assign_defects_to_insulators
 from ..structures.box_ops import compute_iou
 from ..structures.detections import Detections
+from ..structures.flagging import derive_status, is_detection_counted
 from ..structures.results import BoxResult, ImageReview, InspectionResult, ReviewedBox, Status
 from .assignment import assign_greedily
 from .decisions import Annotation, Decisions, create_defect_id, get_image_key
@@ -108,9 +109,10 @@ def _link_insulators(boxes: list[ReviewedBox], result: InspectionResult, has_ins
         if box["state"] == "confirmed" and (number is None or detection["xyxy"] != box["xyxy"]):
             [index] = assign_defects_to_insulators(_convert_to_detections([box]), _convert_to_detections(insulators))
             number = None if index is None else insulators[index]["number"]
-        is_plausible = insulator_index is not None or not has_insulator_class
         box["insulator_number"] = number
-        box["is_counted"] = box["state"] == "confirmed" or (box["state"] == "unreviewed" and is_plausible)
+        box["is_counted"] = box["state"] == "confirmed"
+        if box["state"] == "unreviewed" and box["box_index"] is not None:
+            box["is_counted"] = is_detection_counted(result["boxes"][box["box_index"]], has_insulator_class)
 
 
 def _resolve_status(
@@ -122,16 +124,15 @@ def _resolve_status(
         return "defect"
     if not is_fully_checked and all(box["state"] == "unreviewed" for box in boxes):
         return model_status
-    if model_status == "defect":
-        is_undecided = bool(defects) and all(box["state"] == "unreviewed" for box in defects)
-        if is_undecided or any(box["is_counted"] for box in defects):
-            return "defect"
-        if result.get("is_too_small") and not is_fully_checked:
-            return "insulators_too_small"
-    elif model_status != "no_defect_found" and not is_fully_checked:
+    if model_status not in ("defect", "no_defect_found") and not is_fully_checked:
         return model_status
+    is_undecided = bool(defects) and all(box["state"] == "unreviewed" for box in defects)
     has_insulator = any(box["role"] == "insulator" and box["state"] != "dismissed" for box in boxes)
-    return "no_defect_found" if has_insulator or not has_insulator_class else "no_insulator_seen"
+    return derive_status(
+        is_flagged=model_status == "defect" and (is_undecided or any(box["is_counted"] for box in defects)),
+        is_too_small=result.get("is_too_small", False) and not is_fully_checked,
+        is_insulator_missing=has_insulator_class and not has_insulator,
+    )
 
 
 def _resolve_image(result: InspectionResult, decisions: Decisions, has_insulator_class: bool) -> ImageReview:

@@ -4,12 +4,14 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from ..structures.flagging import FlagRule
 from ..structures.roles import find_labels_with_role
 from ..utils.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = "insulator"
 BUNDLED_MODEL = Path(__file__).parents[1] / "inspector.onnx"
+MIN_STRING_SIZE_RATIO = 0.5  # of a whole-string class's median diagonal, to that of the smallest insulator class
 
 
 @dataclass
@@ -39,6 +41,7 @@ class ModelInfo:
     full_support_score: float = 0.0  # an insulator score below this lowers its defects' scores in proportion
     limits: str = ""  # what the model can and cannot find, for reports
     first_pass_scale: float = 1.0  # relative to image_size, of the full-frame pass that precedes ROI refinement
+    standalone_defects: list[str] = field(default_factory=list)  # classes that count with no insulator around them
 
     def to_json(self) -> str:
         """Serialize with the format version."""
@@ -61,6 +64,22 @@ class ModelInfo:
     def get_labels_with_role(self, role: str) -> list[int]:
         """Return the indices of the classes that have ``role``."""
         return find_labels_with_role(self.classes, self.roles, role)
+
+    @property
+    def flag_rule(self) -> FlagRule:
+        """The rule by which this model's detections flag an image."""
+        standalone_labels = [self.classes.index(name) for name in self.standalone_defects]
+        return FlagRule(self.get_labels_with_role("defect"), self.get_labels_with_role("insulator"), standalone_labels)
+
+    def is_string_sized(self, name: str) -> bool:
+        """Return whether the boxes of class ``name`` were about as large as insulators in training."""
+        sizes = [self.box_sizes[self.classes[label]] for label in self.get_labels_with_role("insulator")]
+        return bool(sizes) and self.box_sizes[name] >= MIN_STRING_SIZE_RATIO * min(sizes)
+
+    def get_string_labels(self) -> list[int]:
+        """Return the classes that box a whole string: the insulators, and the standalone defects of their size."""
+        whole_strings = [self.classes.index(name) for name in self.standalone_defects if self.is_string_sized(name)]
+        return self.get_labels_with_role("insulator") + whole_strings
 
     def get_thresholds(self, mode: str, recall: float | None = None) -> dict[str, float]:
         """Return the default thresholds or, for defects, those that reached ``recall`` on val."""

@@ -10,10 +10,11 @@ import numpy as np
 from ..io.lazy_image import LazyImage
 from ..structures.box_ops import apply_nms, compute_box_sizes, compute_diagonals, compute_iof, select_top_class_indices
 from ..structures.detections import Detections, concatenate_detections
+from ..structures.flagging import compute_insulator_support
 from ..utils.letterbox import pad_image
 from .fusion import SAME_OBJECT_IOU, RegionDetections, fuse_detections
 from .model_info import ModelInfo
-from .postprocessing import compute_insulator_support, weigh_defects
+from .postprocessing import rescore_defects
 from .slicing import MAX_ROI_SCALE, Region, build_roi, round_up_input_side, slice_image
 
 MODES = ("fast", "closer", "tiles")
@@ -63,8 +64,9 @@ class MultiScaleDetector:
 
     def __init__(self, detect_batch: BatchDetectFunction, info: ModelInfo, mode: str, batch_size: int = 1) -> None:
         self.detect_batch, self.info, self.mode, self.batch_size = detect_batch, info, mode, batch_size
-        self.insulator_labels = info.get_labels_with_role("insulator")
-        self.defect_labels = info.get_labels_with_role("defect")
+        # A defect class that boxes a whole string is searched for and localized as an insulator is.
+        self.insulator_labels = info.get_string_labels()
+        self.defect_labels = [i for i in info.get_labels_with_role("defect") if i not in self.insulator_labels]
         self.frame_box_sizes = np.array([info.box_sizes[name] for name in info.classes], float)
         self.box_sizes = self.frame_box_sizes.copy()  # as the network saw each class in training
         self.box_sizes[self.defect_labels] *= info.detail_scale
@@ -176,12 +178,12 @@ class MultiScaleDetector:
         search_scales = self._choose_search_scales(views[0].detections, frame_scale)
         views += self._detect_in_tiles(image, search_scales)
         roi_views: list[RegionDetections] = []
-        detections = weigh_defects(self._refine(image, views, roi_views), self.info)
+        detections = rescore_defects(self._refine(image, views, roi_views), self.info)
         if self.mode == "closer":
             return detections
         views += self._detect_in_tiles(
             image, [s for s in self._list_tile_scales(frame_scale) if s not in search_scales]
         )
-        tiled = weigh_defects(self._refine(image, views, roi_views), self.info)
+        tiled = rescore_defects(self._refine(image, views, roi_views), self.info)
         # The union, so that no vote of a tile can lower a score of the default mode.
         return apply_nms(concatenate_detections([detections, tiled]), SAME_OBJECT_IOU)

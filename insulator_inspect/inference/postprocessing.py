@@ -6,34 +6,30 @@ import numpy as np
 
 from ..structures.box_ops import apply_nms, compute_box_sizes, compute_diagonals, compute_iof
 from ..structures.detections import Detections, concatenate_detections
+from ..structures.flagging import MIN_INSULATOR_IOF, compute_insulator_support, derive_status
 from ..structures.results import BoxResult, InspectionResult
 from .model_info import ModelInfo
 from .slicing import MAX_ROI_SCALE
 
-MIN_INSULATOR_IOF = 0.3
 SAME_DEFECT_IOU = 0.45
 SLENDER_ASPECT_RATIO = 2.5
 MIN_JUDGEABLE_SIZE_RATIO = 0.5  # of an insulator's diagonal at the scale inspected, to its size in training
 
 
-def compute_insulator_support(defects: Detections, insulators: Detections) -> np.ndarray:
-    """Return (N,): the highest score among the insulators that contain each defect, or 0."""
-    is_inside = compute_iof(defects.xyxy, insulators.xyxy) >= MIN_INSULATOR_IOF
-    return np.where(is_inside, insulators.scores, 0).max(1, initial=0)
-
-
-def weigh_defects(detections: Detections, info: ModelInfo) -> Detections:
-    """Scale each defect's score by the confidence that it is on an insulator, and keep one class per defect.
+def rescore_defects(detections: Detections, info: ModelInfo) -> Detections:
+    """Scale the score of each defect that needs an insulator by the confidence that it is on one.
 
     Returns:
-        The detections in descending score order. They are unchanged if ``info.full_support_score`` is 0.
+        The detections in descending score order, with one class per defect. They are unchanged if
+        ``info.full_support_score`` is 0.
     """
     if not info.full_support_score:
         return detections.sort_by_score()
-    is_defect = np.isin(detections.labels, info.get_labels_with_role("defect"))
-    insulators = detections.select_labels(info.get_labels_with_role("insulator"))
+    rule = info.flag_rule
+    is_defect = np.isin(detections.labels, rule.defect_labels)
     defects = detections[is_defect]
-    weights = np.minimum(compute_insulator_support(defects, insulators) / info.full_support_score, 1)
+    support = compute_insulator_support(defects, detections.select_labels(rule.insulator_labels))
+    weights = np.where(np.isin(defects.labels, rule.attached_labels), support / info.full_support_score, 1).clip(max=1)
     defects = apply_nms(replace(defects, scores=defects.scores * weights), SAME_DEFECT_IOU, class_agnostic=True)
     return concatenate_detections([detections[~is_defect], defects]).sort_by_score()
 
@@ -71,23 +67,28 @@ def build_result(
     detections: Detections, size_wh: tuple[int, int], info: ModelInfo, mode: str = "closer"
 ) -> InspectionResult:
     """Build the result for one image, from the ``detections`` that passed the thresholds, in full-size pixels."""
-    defects = np.flatnonzero(np.isin(detections.labels, info.get_labels_with_role("defect")))
-    insulators = np.flatnonzero(np.isin(detections.labels, info.get_labels_with_role("insulator")))
+    rule, string_labels = info.flag_rule, info.get_string_labels()
+    defects = np.flatnonzero(np.isin(detections.labels, rule.defect_labels))
+    insulators = np.flatnonzero(np.isin(detections.labels, rule.insulator_labels))
     boxes = [
         BoxResult(label=info.classes[label], role=info.roles[info.classes[label]], score=round(score, 4), xyxy=xyxy)
         for xyxy, score, label in zip(
             detections.xyxy.round(1).tolist(), detections.scores.tolist(), detections.labels.tolist(), strict=True
         )
     ]
-    owners = assign_defects_to_insulators(detections[defects], detections[insulators])
-    for index, owner in zip(defects, owners, strict=True):
-        boxes[index]["insulator"] = None if owner is None else int(insulators[owner])
-    result = InspectionResult(status="no_defect_found", width=size_wh[0], height=size_wh[1], boxes=boxes)
-    if _is_too_small(detections[insulators], size_wh, info, mode):
-        result["status"], result["is_too_small"] = "insulators_too_small", True
-    needs_insulator = bool(info.get_labels_with_role("insulator"))
-    if any(owner is not None or not needs_insulator for owner in owners):
-        result["status"] = "defect"
-    elif needs_insulator and not len(insulators):
-        result["status"] = "no_insulator_seen"
+    is_counted = rule.find_counted_defects(detections)
+    insulator_indices = assign_defects_to_insulators(detections[defects], detections[insulators])
+    for index, insulator_index in zip(defects, insulator_indices, strict=True):
+        # A string that overlaps a defective string is its neighbor, and not its insulator.
+        has_insulator = insulator_index is not None and detections.labels[index] not in string_labels
+        boxes[index]["insulator"] = int(insulators[insulator_index]) if has_insulator else None
+        boxes[index]["is_counted"] = bool(is_counted[index])
+    is_too_small = _is_too_small(detections.select_labels(string_labels), size_wh, info, mode)
+    is_insulator_missing = bool(rule.insulator_labels) and not len(insulators)
+    status = derive_status(
+        is_flagged=bool(is_counted.any()), is_too_small=is_too_small, is_insulator_missing=is_insulator_missing
+    )
+    result = InspectionResult(status=status, width=size_wh[0], height=size_wh[1], boxes=boxes)
+    if is_too_small:
+        result["is_too_small"] = True
     return result

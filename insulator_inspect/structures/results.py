@@ -25,6 +25,7 @@ class BoxResult(TypedDict):
     xyxy: list[float]
     # Only for a defect:
     insulator: NotRequired[int | None]  # the index in ``boxes`` of its insulator
+    is_counted: NotRequired[bool]  # whether it flags the image; read it with ``is_detection_counted``
     crop: NotRequired[str]  # relative to the report directory
     crop_xyxy: NotRequired[list[float]]
 
@@ -44,7 +45,7 @@ class ReviewedBox(TypedDict):
     # Only for a defect:
     defect_id: NotRequired[str]
     insulator_number: NotRequired[int | None]
-    is_counted: NotRequired[bool]  # confirmed, or unreviewed and on an insulator
+    is_counted: NotRequired[bool]  # confirmed, or unreviewed and counted by the model
     crop: NotRequired[str]
     crop_xyxy: NotRequired[list[float]]
 

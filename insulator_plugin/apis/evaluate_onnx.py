@@ -61,8 +61,7 @@ def evaluate_onnx_model(
                 raise UnreadableImageError(record.path, result["error"])
             samples.append(convert_inspection_result(record, result, info.classes))
         thresholds = [info.get_thresholds(mode)[name] for name in info.classes]
-        defect_labels, insulator_labels = info.get_labels_with_role("defect"), info.get_labels_with_role("insulator")
-        alarm_rates = compute_alarm_rates(samples, is_defective, thresholds, defect_labels, insulator_labels)
+        alarm_rates = compute_alarm_rates(samples, is_defective, thresholds, info.flag_rule)
         metrics_by_mode[mode] = {**compute_ap_with_intervals(samples, info.classes, duplicate_ids), **alarm_rates}
     metrics = ExportedModelMetrics(
         name=info.name,

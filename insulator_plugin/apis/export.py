@@ -19,10 +19,13 @@ from insulator_inspect.utils.errors import InputError, OperationFailedError
 from insulator_inspect.utils.files import write_atomically
 from insulator_inspect.utils.parallel import get_cpu_count, map_with_progress
 
-from ..datasets.annotations.structures import ImageAnnotation
+from ..datasets.annotations.structures import AnnotationSet, ImageAnnotation
 from ..datasets.detail_scale import compute_median_box_sizes
+from ..datasets.enclosure import compute_enclosed_fractions
+from ..datasets.fingerprint import compute_fingerprint
 from ..datasets.spec import DatasetSpec
 from ..engine.checkpoint import write_shared_checkpoint
+from ..engine.derived_config import DerivedConfig
 from ..engine.multiscale import build_model_info
 from ..evaluation.conversion import build_sample
 from ..evaluation.matching import EvaluationSample, compute_map, match_detections
@@ -101,12 +104,33 @@ def _predict_both_modes(detector: OnnxDetector, info: ModelInfo, record: ImageAn
     return [build_sample(record, detections, info.classes) for detections in (full_frame, refined)]
 
 
-def _drop_unlabeled_insulators(sample: EvaluationSample, info: ModelInfo) -> EvaluationSample:
-    """Calibration images are chosen for their defects. In one with no insulator box, insulators may be unlabeled."""
+def _ignore_unlabeled_insulators(sample: EvaluationSample, info: ModelInfo) -> EvaluationSample:
+    """Calibration images are chosen for their defects. In one with no insulator box, insulators may be unlabeled.
+
+    Their detections become ignored, and are not removed, because a false defect flags the image only on one of them.
+    """
     labels = info.get_labels_with_role("insulator")
-    return (
-        sample if np.isin(sample.gt_labels, labels).any() else sample.select_detections(~np.isin(sample.labels, labels))
+    if np.isin(sample.gt_labels, labels).any():
+        return sample
+    insulators = sample.detections.select_labels(labels)
+    return sample._replace(
+        crowd_xyxy=np.vstack([sample.crowd_xyxy, insulators.xyxy]),
+        crowd_labels=np.hstack([sample.crowd_labels, insulators.labels]),
     )
+
+
+def _complete_derived_config(
+    derived_config: DerivedConfig, roles: dict[str, str], annotations: AnnotationSet, is_default_data: bool
+) -> DerivedConfig:
+    """Return a copy with ``roles``, and with the statistics that an older checkpoint lacks."""
+    train, fractions = annotations.get_split("train"), derived_config.enclosed_fractions
+    box_sizes = compute_median_box_sizes(train, roles, derived_config.image_size) | derived_config.box_sizes
+    # Other data says nothing about how the model draws its boxes.
+    if not fractions and (
+        is_default_data or compute_fingerprint(annotations).images_sha256 == derived_config.images_sha256
+    ):
+        fractions = compute_enclosed_fractions(train, derived_config.classes)
+    return replace(derived_config, roles=dict(roles), box_sizes=box_sizes, enclosed_fractions=fractions)
 
 
 def _drop_ignored_regions(sample: EvaluationSample) -> EvaluationSample:
@@ -152,8 +176,7 @@ def export_onnx(
     roles = _resolve_roles(detector, dataset_spec)
     annotations, dataset_options = detector.read_annotations(dataset_spec)
     train, val = annotations.get_split("train"), annotations.get_split("val")
-    box_sizes = compute_median_box_sizes(train, roles, derived_config.image_size) | derived_config.box_sizes
-    info = build_model_info(replace(derived_config, roles=dict(roles), box_sizes=box_sizes))
+    info = build_model_info(_complete_derived_config(derived_config, roles, annotations, not dataset_spec.source))
     info.nms_iou, info.weights, info.limits = head.test_cfg.nms.iou_threshold, "int8" if int8 else "fp16", limits
     records = val + _read_calibration_images(calibration_data, negatives, info)
 
@@ -186,7 +209,7 @@ def export_onnx(
             all_samples = [
                 _drop_ignored_regions(s) if r.is_partly_checked else s for s, r in zip(samples, records, strict=True)
             ]
-            all_samples[len(val) :] = [_drop_unlabeled_insulators(sample, info) for sample in samples[len(val) :]]
+            all_samples[len(val) :] = [_ignore_unlabeled_insulators(s, info) for s in samples[len(val) :]]
             info.calibration[mode] = calibrate_thresholds(all_samples, is_healthy, info, false_alarm_rate)
         if int8 and map50["checkpoint"] - map50["fast"] > MAX_INT8_LOSS:
             raise OperationFailedError(

@@ -16,6 +16,7 @@ from ..datasets.annotations.structures import AnnotationSet
 from ..datasets.cache import IMAGE_CACHE
 from ..datasets.dataset import InsulatorDataset
 from ..datasets.detail_scale import compute_median_box_sizes
+from ..datasets.enclosure import compute_enclosed_fractions
 from ..datasets.fingerprint import compute_fingerprint
 from ..datasets.mixing import DatasetOptions, list_union_classes, read_datasets, resolve_annotation_source
 from ..datasets.spec import DatasetSpec
@@ -129,6 +130,8 @@ def _derive_run_config(request: TrainingRequest, overrides: dict, directory: Pat
     derived_config.box_sizes = compute_median_box_sizes(
         records, derived_config.roles, cfg.image_size, derived_config.dataset_weights
     )
+    inherited_fractions = checkpoint["meta"].get("fitted", {}).get("enclosed_fractions", {}) if checkpoint else {}
+    derived_config.enclosed_fractions = compute_enclosed_fractions(records, classes, inherited_fractions)
     for options, scale in zip(sources, derived_config.dataset_detail_scales, strict=True):
         if scale > 1:
             logger.info(

@@ -42,6 +42,8 @@ def run(args: argparse.Namespace) -> None:
     print(f"The graph gives the checkpoint's boxes: {result.compared_box_count} were compared.")
     scores = "checkpoint {checkpoint:.1f} and exported {fast:.1f} on the full frame, {closer:.1f} in the default mode"
     print(f"mAP50 on val: {scores.format(**result.map50)}.")
+    if standalone_defects := result.info.standalone_defects:
+        print(f"Counted with no insulator around them, as in the training labels: {', '.join(standalone_defects)}.")
     print(*describe_calibration(result.info.calibration["closer"]), sep="\n")
     print(f"Wrote {args.output_path} ({args.output_path.stat().st_size / 2**20:.1f} MB).")
     print(f"Next: insulator-inspect PHOTOS --out REPORT --model {shlex.quote(str(args.output_path))}")

@@ -20,6 +20,7 @@ from insulator_inspect.utils.letterbox import STRIDE
 from ..datasets.anchors import fit_anchors
 from ..datasets.annotations.structures import ImageAnnotation, ReadPolicy
 from ..datasets.detail_scale import compute_detail_scale
+from ..datasets.enclosure import EnclosedFractions
 from ..datasets.mixing import DatasetOptions
 from ..datasets.transforms.tiles import SampleTiles
 from ..models.dense_heads.static_yolov5 import StaticYOLOv5Head
@@ -57,6 +58,7 @@ class DerivedConfig:
     detail_scale: float = 1.0  # the largest of dataset_detail_scales
     dataset_detail_scales: list[float] = field(default_factory=lambda: [1.0])
     box_sizes: dict[str, float] = field(default_factory=dict)  # each class's median diagonal at image_size
+    enclosed_fractions: EnclosedFractions = field(default_factory=dict)  # see enclosure.py; empty in older runs
     overrides: list[str] = field(default_factory=list)  # KEY=VALUE, as the run was started; empty in a checkpoint
 
     @property

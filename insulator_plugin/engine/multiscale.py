@@ -15,6 +15,7 @@ from insulator_inspect.io.lazy_image import LazyImage
 from insulator_inspect.structures.detections import Detections
 from insulator_inspect.utils.letterbox import compute_padded_size, pad_image
 
+from ..datasets.enclosure import is_standalone
 from .derived_config import DerivedConfig
 
 FULL_SUPPORT_SCORE = 0.5
@@ -31,7 +32,7 @@ def _choose_first_pass_scale(box_sizes: dict[str, float], roles: dict[str, str])
 def build_model_info(derived_config: DerivedConfig) -> ModelInfo:
     """Return the metadata for inspection, with no thresholds. A class of unknown role counts as a defect."""
     roles = {name: derived_config.roles.get(name) or "defect" for name in derived_config.classes}
-    return ModelInfo(
+    info = ModelInfo(
         name=derived_config.name,
         classes=derived_config.classes,
         roles=roles,
@@ -43,6 +44,11 @@ def build_model_info(derived_config: DerivedConfig) -> ModelInfo:
         full_support_score=FULL_SUPPORT_SCORE if "insulator" in roles.values() else 0.0,
         first_pass_scale=_choose_first_pass_scale(derived_config.box_sizes, roles),
     )
+    insulator_classes = [name for name, role in roles.items() if role == "insulator"]
+    for name, fractions in derived_config.enclosed_fractions.items():
+        if roles.get(name) == "defect" and is_standalone(fractions, insulator_classes, info.is_string_sized(name)):
+            info.standalone_defects.append(name)
+    return info
 
 
 class MultiScalePredictor:

@@ -4,26 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from insulator_inspect.inference.postprocessing import compute_insulator_support
-from insulator_inspect.structures.detections import Detections
+from insulator_inspect.structures.flagging import FlagRule
 
 from .matching import EvaluationSample, match_detections
 
 
-def _is_flagged(sample: EvaluationSample, defect_labels: Sequence[int], insulator_labels: Sequence[int]) -> bool:
-    detections = Detections(sample.xyxy, sample.scores, sample.labels)
-    defects = detections.select_labels(defect_labels)
-    if not insulator_labels:
-        return len(defects) > 0
-    return bool(compute_insulator_support(defects, detections.select_labels(insulator_labels)).any())
-
-
 def compute_alarm_rates(
-    samples: Sequence[EvaluationSample],
-    is_defective: np.ndarray,
-    thresholds: Sequence[float],
-    defect_labels: Sequence[int],
-    insulator_labels: Sequence[int] = (),
+    samples: Sequence[EvaluationSample], is_defective: np.ndarray, thresholds: Sequence[float], rule: FlagRule
 ) -> dict[str, float | None]:
     """Compute box-level and image-level rates of the defect classes, with boxes matched at IoU 0.5.
 
@@ -31,21 +18,20 @@ def compute_alarm_rates(
         samples: The ground truth and the detections of each image.
         is_defective: (num_images,) whether an image has a defect, of any class including those that the model lacks.
         thresholds: (num_classes,) minimum scores.
-        defect_labels: The labels of the defect classes.
-        insulator_labels: If there are any, only a defect on an insulator flags an image, as in a report.
+        rule: The defect classes, and which of their detections flag an image.
 
     Returns:
         The rates, under the headings that ``insulator test`` prints. A rate is None if its denominator is 0.
     """
     samples = [sample.apply_thresholds(thresholds) for sample in samples]
     all_matches = match_detections(samples, len(thresholds))
-    matches = [all_matches[label].drop_ignored() for label in defect_labels]
+    matches = [all_matches[label].drop_ignored() for label in rule.defect_labels]
     true_positive_count = sum(int(class_matches.is_true_positive[0].sum()) for class_matches in matches)
     gt_count = sum(int(class_matches.gt_counts.sum()) for class_matches in matches)
     image_indices = np.concatenate([class_matches.image_indices for class_matches in matches])
     box_counts = np.bincount(image_indices, minlength=len(samples))
     false_positive_count = int(box_counts.sum()) - true_positive_count
-    is_flagged = np.array([_is_flagged(sample, defect_labels, insulator_labels) for sample in samples])
+    is_flagged = np.array([rule.find_counted_defects(sample.detections).any() for sample in samples])
     is_healthy = ~is_defective
     return {
         "defects found %": 100 * true_positive_count / gt_count if gt_count else None,

@@ -11,6 +11,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from insulator_inspect.structures.box_ops import select_top_class_indices
+from insulator_inspect.structures.detections import Detections
 
 from .structures import ClassMetrics, MetricsSummary
 
@@ -30,6 +31,11 @@ class EvaluationSample(NamedTuple):
     scores: np.ndarray
     crowd_xyxy: np.ndarray = np.zeros((0, 4))  # a detection in a crowd region of its class is ignored
     crowd_labels: np.ndarray = np.zeros(0, int)
+
+    @property
+    def detections(self) -> Detections:
+        """The detections, without the ground truth."""
+        return Detections(self.xyxy, self.scores, self.labels)
 
     def select_detections(self, index: np.ndarray) -> EvaluationSample:
         """Keep the detections that an index array or a boolean mask selects."""

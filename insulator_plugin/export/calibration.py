@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from insulator_inspect.inference.model_info import Calibration, ModelInfo
+from insulator_inspect.structures.flagging import FlagRule
 
 from ..evaluation.matching import (
     DEFAULT_THRESHOLD,
@@ -48,6 +49,15 @@ def _limit_false_alarms(
     return thresholds
 
 
+def _compute_top_defect_scores(sample: EvaluationSample, thresholds: np.ndarray, rule: FlagRule) -> list[float]:
+    """Return the highest score of each defect class that could flag the image, at the insulators' ``thresholds``."""
+    min_scores = thresholds.round(4)
+    min_scores[list(rule.defect_labels)] = 0
+    detections = sample.apply_thresholds(min_scores.tolist()).detections
+    counted = detections[rule.find_counted_defects(detections)]
+    return [float(counted.scores[counted.labels == label].max(initial=0)) for label in rule.defect_labels]
+
+
 def calibrate_thresholds(
     samples: Sequence[EvaluationSample], is_healthy: Sequence[bool], info: ModelInfo, false_alarm_rate: float
 ) -> Calibration:
@@ -60,7 +70,7 @@ def calibrate_thresholds(
         samples: The ground truth and the detections of each image, in one mode.
         is_healthy: For each sample, whether the image is known to have no defect.
         info: The model's classes and roles.
-        false_alarm_rate: The maximum fraction of healthy images with a defect box.
+        false_alarm_rate: The maximum fraction of healthy images that ``info.flag_rule`` flags.
     """
     samples, class_count = [sample.select_top_class() for sample in samples], len(info.classes)
     defect_labels = info.get_labels_with_role("defect")
@@ -76,9 +86,7 @@ def calibrate_thresholds(
     healthy_samples = [sample for sample, healthy in zip(samples, is_healthy, strict=True) if healthy]
     measured_rate = None
     if len(healthy_samples) >= MIN_HEALTHY_IMAGES:
-        top_scores = np.array(
-            [[s.scores[s.labels == label].max(initial=0) for label in defect_labels] for s in healthy_samples]
-        )
+        top_scores = np.array([_compute_top_defect_scores(s, thresholds, info.flag_rule) for s in healthy_samples])
         defect_matches = [loose_matches[label] for label in defect_labels]
         max_flagged = math.floor(false_alarm_rate * len(healthy_samples))
         thresholds[defect_labels] = _limit_false_alarms(

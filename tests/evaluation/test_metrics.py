@@ -3,6 +3,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from insulator_inspect.structures.flagging import FlagRule
 from insulator_plugin.evaluation.alarm_rates import compute_alarm_rates
 from insulator_plugin.evaluation.bootstrap import bootstrap_map, compute_confidence_interval
 from insulator_plugin.evaluation.confusion import compute_confusion_matrix
@@ -181,7 +182,7 @@ def test_alarm_rates_count_only_defects_above_their_threshold():
         build_sample([], [(A, 0, 0.6), (A, 1, 0.7)]),  # the top class is the insulator
         build_sample([], []),
     ]
-    rates = compute_alarm_rates(samples, np.array([True, True, False, False, False]), [0.5, 0.2], [0])
+    rates = compute_alarm_rates(samples, np.array([True, True, False, False, False]), [0.5, 0.2], FlagRule([0]))
     assert rates == pytest.approx(
         {
             "defects found %": 100 / 3,
@@ -201,7 +202,7 @@ def test_only_a_defect_on_an_insulator_flags_an_image():
         build_sample([], [(A, 0, 0.9), (string, 1, 0.1)]),
         build_sample([], [(A, 0, 0.9)]),
     ]
-    rates = compute_alarm_rates(samples, np.zeros(4, bool), [0.5, 0.5], [0], [1])
+    rates = compute_alarm_rates(samples, np.zeros(4, bool), [0.5, 0.5], FlagRule([0], [1]))
     assert (rates["healthy photos flagged %"], rates["boxes in 100 healthy photos"]) == (25, 100)
 
 
@@ -209,5 +210,7 @@ def test_only_a_defect_on_an_insulator_flags_an_image():
     ("ground_truth", "expected"), [([], [None] * 3 + [100] * 2), ([(A, 0)], [100, 100, 0, None, None])]
 )
 def test_alarm_rate_without_a_denominator_is_none(ground_truth, expected):
-    rates = compute_alarm_rates([build_sample(ground_truth, [(A, 0, 0.9)])], np.array([bool(ground_truth)]), [0.5], [0])
+    rates = compute_alarm_rates(
+        [build_sample(ground_truth, [(A, 0, 0.9)])], np.array([bool(ground_truth)]), [0.5], FlagRule([0])
+    )
     assert list(rates.values()) == expected

@@ -1,5 +1,7 @@
 """Thresholds for a stated false-alarm rate."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from blobs import MODEL_INFO
@@ -8,6 +10,7 @@ from insulator_plugin.evaluation.matching import DEFAULT_THRESHOLD, EvaluationSa
 from insulator_plugin.export.calibration import calibrate_thresholds, describe_calibration
 
 FLASHOVER, BROKEN = 1, 2
+STANDALONE_INFO = replace(MODEL_INFO, standalone_defects=["flashover", "broken"])
 BOX = np.array([[10.0, 10, 50, 50]])
 
 
@@ -17,8 +20,23 @@ def build_samples(label, scores, is_true, xyxy=BOX):
     return [EvaluationSample("", *ground_truth, xyxy, np.array([label]), np.array([score])) for score in scores]
 
 
-def calibrate(defective, healthy, rate=0.05):
-    return calibrate_thresholds(defective + healthy, [False] * len(defective) + [True] * len(healthy), MODEL_INFO, rate)
+def calibrate(defective, healthy, rate=0.05, info=STANDALONE_INFO):
+    return calibrate_thresholds(defective + healthy, [False] * len(defective) + [True] * len(healthy), info, rate)
+
+
+def add_insulator(sample, score):
+    xyxy = np.vstack([sample.xyxy, [0, 0, 400, 60]])
+    return sample._replace(xyxy=xyxy, labels=np.append(sample.labels, 0), scores=np.append(sample.scores, score))
+
+
+def test_only_a_defect_that_would_flag_its_image_is_a_false_alarm():
+    defective = build_samples(BROKEN, np.linspace(0.3, 0.9, 40), True)
+    [false_defect] = build_samples(BROKEN, [0.35], False)
+    healthy = [false_defect, add_insulator(false_defect, 0.1), add_insulator(false_defect, 0.9)]
+    healthy += build_samples(BROKEN, [0.01] * 17, False)
+    calibration = calibrate(defective, healthy, info=MODEL_INFO)
+    assert calibration.false_alarm_rate == 1 / 20 and calibration.thresholds["broken"] < 0.3
+    assert calibrate(defective, healthy).thresholds["broken"] > 0.35
 
 
 @pytest.mark.parametrize(("rate", "expected_flagged"), [(0, 0), (0.05, 2), (0.2, 5)])

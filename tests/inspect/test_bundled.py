@@ -1,6 +1,7 @@
 """The real engines, with the bundled model."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -112,7 +113,7 @@ def test_boxes_do_not_depend_on_cache_state(synthetic_dataset, monkeypatch, tmp_
     ("change", "reason"),
     [
         (lambda model: model[:5000], "cannot be run as an ONNX model"),
-        (lambda model: model.replace(b'"format_version": 2', b'"format_version": 9'), "format version 9"),
+        (lambda model: re.sub(rb'"format_version": \d', b'"format_version": 9', model), "format version 9"),
         (lambda model: model.replace(b"\n\tinsulator", b"\n\tsomething"), "insulator export"),
     ],
 )

@@ -221,3 +221,20 @@ def test_tiles_keep_what_only_the_full_frame_finds():
     image = draw_blobs((4000, 2700), insulator=[(100, 100, 2600, 400), string])
     assert len(detect_boxes(image, "closer", detect_only_in_full_frame)["insulator"]) == 2
     assert len(detect_boxes(image, "tiles", detect_only_in_full_frame)["insulator"]) == 2
+
+
+@pytest.mark.parametrize("mode", ["fast", "closer", "tiles"])
+@pytest.mark.parametrize(("xyxy", "size_px"), [((200, 300, 1000, 460), 370), ((600, 700, 660, 760), 30)])
+def test_standalone_defect_flags_an_image_with_no_insulator(mode, xyxy, size_px):
+    info = replace(MODEL_INFO, box_sizes={**MODEL_INFO.box_sizes, "broken": size_px}, full_support_score=0.5)
+    standalone_info = replace(info, standalone_defects=["broken"])
+    assert get_status(draw_blobs(broken=[xyxy]), mode, info) == "no_insulator_seen"
+    assert get_status(draw_blobs(broken=[xyxy]), mode, standalone_info) == "defect"
+    assert get_status(draw_blobs(flashover=[(600, 700, 660, 760)]), mode, standalone_info) == "no_insulator_seen"
+
+
+def test_defective_string_is_not_assigned_to_its_neighbor():
+    info = replace(MODEL_INFO, box_sizes={**MODEL_INFO.box_sizes, "broken": 370}, standalone_defects=["broken"])
+    boxes = Detections(np.array([[0, 0, 500, 500], [100, 0, 600, 500.0]]), np.array([0.9, 0.8]), np.array([0, 2]))
+    defect = build_result(boxes, (640, 640), info)["boxes"][1]
+    assert (defect["insulator"], defect["is_counted"]) == (None, True)

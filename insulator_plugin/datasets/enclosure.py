@@ -1,0 +1,56 @@
+"""Which defect classes lie on an insulator in the training data, and which stand alone."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from insulator_inspect.structures.box_ops import compute_box_sizes, compute_iof
+from insulator_inspect.structures.flagging import MIN_INSULATOR_IOF
+
+from .annotations.structures import BoxAnnotation, ImageAnnotation
+
+MAX_PART_AREA_RATIO = 0.7  # a larger box is a second label of the same string, or its neighbor, and not a part of it
+MIN_ENCLOSED_FRACTION = 0.8  # below this, requiring an insulator would discard too many of a class's defects
+
+type EnclosedFractions = dict[str, dict[str, float]]
+
+
+def _find_enclosing_classes(
+    boxes: Sequence[BoxAnnotation], others: Sequence[BoxAnnotation], max_area_ratio: float
+) -> list[set[str]]:
+    """Return, for each of ``boxes``, the classes of the ``others`` that it lies on."""
+    xyxy, other_xyxy = (np.reshape([box.xyxy for box in group], (-1, 4)) for group in (boxes, others))
+    is_smaller = compute_box_sizes(xyxy).prod(1)[:, None] <= max_area_ratio * compute_box_sizes(other_xyxy).prod(1)
+    is_enclosed = is_smaller & (compute_iof(xyxy, other_xyxy) >= MIN_INSULATOR_IOF)
+    return [{others[index].label for index in np.flatnonzero(row).tolist()} for row in is_enclosed]
+
+
+def compute_enclosed_fractions(
+    records: Sequence[ImageAnnotation], classes: Sequence[str], inherited: EnclosedFractions | None = None
+) -> EnclosedFractions:
+    """Return ``fractions[inner][outer]``: the fraction of the boxes of class ``inner`` that are part of an ``outer``.
+
+    Every pair of classes is measured, because export can still change the roles. A box in a region where ``outer`` is
+    ignored is no evidence. A pair with no evidence has its ``inherited`` value, from the initial weights, or none.
+    """
+    boxed_classes = {box.label for record in records for box in record.boxes}
+    enclosed_counts, box_counts = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    for record in records:
+        enclosing = _find_enclosing_classes(record.boxes, record.boxes, MAX_PART_AREA_RATIO)
+        ignored = _find_enclosing_classes(record.boxes, record.crowds, np.inf)
+        for box, outer_classes, ignored_classes in zip(record.boxes, enclosing, ignored, strict=True):
+            enclosed_counts.update((box.label, outer) for outer in outer_classes)
+            box_counts.update((box.label, outer) for outer in boxed_classes - (ignored_classes - outer_classes))
+    fractions = {name: dict(row) for name, row in (inherited or {}).items() if name in classes}
+    for (inner, outer), box_count in sorted(box_counts.items()):
+        row = fractions.setdefault(inner, {})
+        if outer != inner:
+            row[outer] = round(enclosed_counts[inner, outer] / box_count, 3)
+    return fractions
+
+
+def is_standalone(fractions: Mapping[str, float], insulator_classes: Sequence[str], default: bool) -> bool:
+    """Return whether a class with these enclosed ``fractions`` stands alone, or ``default`` without evidence."""
+    measured = [fractions[name] for name in insulator_classes if name in fractions]
+    return sum(measured) < MIN_ENCLOSED_FRACTION if measured else default
