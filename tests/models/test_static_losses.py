@@ -1,9 +1,12 @@
 """The losses with static shapes, against MMYOLO's own."""
 
+import copy
+
 import pytest
 import torch
 from mmengine.structures import InstanceData
 from mmyolo.models.dense_heads import YOLOv5Head, YOLOv8Head
+from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -35,6 +38,17 @@ def sample_instances(count):
     return InstanceData(bboxes=xyxy, labels=torch.randint(3, (count,)))
 
 
+def assert_equal_to_mmyolo(head, ours, stock, box_counts):
+    outputs, instances = predict_random(head), [sample_instances(count) for count in box_counts]
+    results = []
+    for head_class, targets in ((stock, instances), (ours, pad_targets(instances))):
+        losses = head_class.loss_by_feat(head, *outputs, targets, METAS)
+        gradients = torch.autograd.grad(sum(losses.values()), tree_leaves(outputs), materialize_grads=True)
+        results.append(({key: loss.item() for key, loss in losses.items()}, gradients))
+    assert sum(results[0][0].values()) > 0
+    torch.testing.assert_close(results[1], results[0], rtol=1e-3, atol=1e-5)
+
+
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(
     ("name", "ours", "stock", "box_counts"),
@@ -48,25 +62,71 @@ def sample_instances(count):
 )
 def test_losses_and_gradients_equal_mmyolo(heads, name, ours, stock, box_counts, seed):
     torch.manual_seed(seed)
-    outputs, instances = predict_random(heads[name]), [sample_instances(count) for count in box_counts]
-    results = []
-    for head_class, targets in ((stock, instances), (ours, pad_targets(instances))):
-        losses = head_class.loss_by_feat(heads[name], *outputs, targets, METAS)
-        gradients = torch.autograd.grad(sum(losses.values()), tree_leaves(outputs), materialize_grads=True)
-        results.append(({key: loss.item() for key, loss in losses.items()}, gradients))
-    assert sum(results[0][0].values()) > 0
-    torch.testing.assert_close(results[1], results[0], rtol=1e-3, atol=1e-5)
+    assert_equal_to_mmyolo(heads[name], ours, stock, box_counts)
 
 
-@pytest.mark.parametrize(("name", "output_index"), [("yolov8_s", 0), ("yolov5_s", 2)])
-def test_ignored_region_is_not_background_for_its_class(heads, name, output_index):
-    outputs = predict_random(heads[name])
+def apply_batch_statistic(result, pred):
+    """Scale a loss by a statistic of all rows, which any padded row changes."""
+    assert len(pred) > 0
+    factor = pred.detach().abs().mean() + len(pred) / 10
+    return (result[0] * factor, result[1]) if isinstance(result, tuple) else result * factor
+
+
+def replace_by_subclass(head, key):
+    class BatchLoss(type(getattr(head, key))):
+        def forward(self, pred, *args, **kwargs):
+            return apply_batch_statistic(super().forward(pred, *args, **kwargs), pred)
+
+    getattr(head, key).__class__ = BatchLoss
+
+
+def replace_by_module(head, key):
+    class BatchLoss(nn.Module):
+        def forward(self, pred, target, **kwargs):
+            assert "reduction_override" not in kwargs
+            return apply_batch_statistic(loss(pred, target, **kwargs), pred)
+
+    loss = getattr(head, key)
+    setattr(head, key, BatchLoss())
+
+
+def change_reduction(head, key):
+    loss = getattr(head, key)
+    loss.reduction = "sum" if loss.reduction == "mean" else "mean"
+
+
+@pytest.mark.parametrize("box_counts", [(1, 0, 1), (0, 0, 0)])
+@pytest.mark.parametrize(
+    ("name", "key", "change_loss"),
+    [
+        (name, key, change_loss)
+        for name, keys in dict(yolov5_siou=("bbox", "cls", "obj"), yolov8_s=("bbox", "cls", "dfl")).items()
+        for key in keys
+        for change_loss in (replace_by_subclass, replace_by_module, change_reduction)
+        if (key, change_loss) != ("dfl", change_reduction)  # MMDetection refuses a sum with avg_factor
+    ],
+)
+def test_unknown_loss_gets_the_rows_that_mmyolo_passes(heads, name, key, change_loss, box_counts):
+    torch.manual_seed(0)
+    head = copy.deepcopy(heads[name])
+    change_loss(head, f"loss_{key}")
+    head_classes = (StaticYOLOv8Head, YOLOv8Head) if name == "yolov8_s" else (StaticYOLOv5Head, YOLOv5Head)
+    assert_equal_to_mmyolo(head, *head_classes, box_counts)
+
+
+@pytest.mark.parametrize("is_known_loss", [True, False])
+@pytest.mark.parametrize(("name", "key", "output_index"), [("yolov8_s", "loss_cls", 0), ("yolov5_s", "loss_obj", 2)])
+def test_ignored_region_is_not_background_for_its_class(heads, name, key, output_index, is_known_loss):
+    head = copy.deepcopy(heads[name])
+    if not is_known_loss:
+        replace_by_module(head, key)
+    outputs = predict_random(head)
     with torch.no_grad():
         outputs[0][0][:, 1::3] += 30  # at stride 8, every prior predicts class 1
 
     def compute_gradient(ignored_label):
         region = InstanceData(bboxes=torch.tensor([[0.0, 0, 96, HEIGHT]]), labels=torch.tensor([ignored_label]))
-        losses = heads[name].loss_by_feat(*outputs, [sample_instances(0)] * 3, METAS, [region, None, None])
+        losses = head.loss_by_feat(*outputs, [sample_instances(0)] * 3, METAS, [region, None, None])
         return torch.autograd.grad(sum(losses.values()), outputs[output_index][0])[0][:, 1].abs()
 
     same_class, other_class = compute_gradient(1), compute_gradient(2)

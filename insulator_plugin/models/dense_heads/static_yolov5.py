@@ -7,7 +7,12 @@ from mmengine.dist import get_world_size
 from mmyolo.models.dense_heads import YOLOv5Head
 from torch import Tensor
 
+from .static_losses import compute_weighted_loss, is_row_wise
 from .targets import Targets, gather_rows
+
+
+def _average_matches(losses: Tensor, is_match: Tensor) -> Tensor:
+    return (losses * (is_match / is_match.sum().clamp(min=1))).sum()
 
 
 class StaticYOLOv5Head(YOLOv5Head):
@@ -15,6 +20,8 @@ class StaticYOLOv5Head(YOLOv5Head):
 
     Where two boxes share a prior, its objectness target is the higher IoU. Inside an ignored region, a background
     prior's objectness loss is scaled by the predicted probability that its class is not the ignored one.
+
+    A loss that is not known to be row-wise gets only the matched rows, as in ``YOLOv5Head``, and the host then waits.
     """
 
     has_static_loss = True
@@ -52,6 +59,35 @@ class StaticYOLOv5Head(YOLOv5Head):
         is_ignored = targets.mask_ignored(targets.contain_points(points.flatten(0, 1)), self.num_classes)
         return 1 - (logits.softmax(2) * is_ignored.repeat(1, self.num_base_priors, 1)).sum(2)
 
+    def _compute_box_loss(self, xywh: Tensor, target_xywh: Tensor, is_match: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the loss of the matches among (N, 4) candidates, and the (N,) IoUs, which are 0 for the others."""
+        if is_row_wise(self.loss_bbox, "mean"):
+            losses, ious = self.loss_bbox(xywh, target_xywh, reduction_override="none")
+            return _average_matches(losses, is_match), ious.detach() * is_match
+        ious = xywh.new_zeros(len(xywh))
+        if not is_match.any():
+            return xywh.sum() * 0, ious
+        loss, matched_ious = self.loss_bbox(xywh[is_match], target_xywh[is_match])
+        ious[is_match] = matched_ious.detach().flatten().to(ious.dtype)
+        return loss.sum(), ious
+
+    def _compute_class_loss(self, logits: Tensor, target_scores: Tensor, is_match: Tensor) -> Tensor:
+        """Return the loss of the matches among the (N, C) ``logits`` of the candidates."""
+        if self.num_classes > 1:  # with one class, objectness is the whole score
+            if is_row_wise(self.loss_cls, "mean"):
+                losses = self.loss_cls(logits, target_scores, reduction_override="none")
+                return _average_matches(losses.mean(1), is_match)
+            if is_match.any():
+                return self.loss_cls(logits[is_match], target_scores[is_match]).sum()
+        return logits.sum() * 0
+
+    def _compute_objectness_loss(self, logits: Tensor, target_ious: Tensor, weights: Tensor) -> Tensor:
+        """Return the loss of a (B, anchors, height, width) map. The other arguments have as many elements."""
+        target_ious, weights = target_ious.view(logits.shape), weights.view(logits.shape)
+        if is_row_wise(self.loss_obj, "mean"):
+            return self.loss_obj(logits, target_ious, weights)
+        return compute_weighted_loss(self.loss_obj, logits, target_ious, weights).sum()
+
     def _compute_level_losses(self, level: int, maps: Sequence[Tensor], targets: Targets) -> Tensor:
         """Return the (3,) class, objectness and box losses of one level's class, box and objectness ``maps``."""
         batch_size, _, height, width = maps[0].shape
@@ -59,22 +95,20 @@ class StaticYOLOv5Head(YOLOv5Head):
             one.reshape(batch_size, self.num_base_priors, -1, height * width).mT.flatten(1, 2) for one in maps
         )
         is_match, indices, target_xywh = self._assign(level, targets, height, width)
-        match_weights = is_match / is_match.sum().clamp(min=1)
 
         anchors = self.priors_base_sizes[level][indices // (height * width)]
         xywh = self._decode_bbox_to_xywh(gather_rows(deltas, indices).flatten(0, 1), anchors.flatten(0, 1))
-        box_losses, ious = self.loss_bbox(xywh, target_xywh.flatten(0, 1), reduction_override="none")
+        loss_bbox, ious = self._compute_box_loss(xywh, target_xywh.flatten(0, 1), is_match.flatten())
 
-        target_ious = ious.detach().view_as(is_match).clamp(min=0) * is_match
+        target_ious = ious.view_as(is_match).clamp(min=0)
         target_objectness = torch.zeros_like(objectness[..., 0]).scatter_reduce_(1, indices, target_ious, "amax")
         weights = self._weigh_background(level, logits, targets, height, width).masked_fill(target_objectness > 0, 1)
-        loss_obj = self.loss_obj(objectness[..., 0], target_objectness, weights) * self.obj_level_weights[level]
+        loss_obj = self._compute_objectness_loss(maps[2], target_objectness, weights) * self.obj_level_weights[level]
 
         target_scores = targets.encode_labels(self.num_classes).repeat_interleave(self.num_base_priors * 5, 1)
-        class_losses = self.loss_cls(gather_rows(logits, indices), target_scores, reduction_override="none").mean(2)
-        class_weight = 1.0 if self.num_classes > 1 else 0.0  # with one class, objectness is the whole score
-        loss_cls = class_weight * (class_losses * match_weights).sum()
-        return torch.stack([loss_cls, loss_obj, (box_losses * match_weights.flatten()).sum()])
+        candidate_logits = gather_rows(logits, indices).flatten(0, 1)
+        loss_cls = self._compute_class_loss(candidate_logits, target_scores.flatten(0, 1), is_match.flatten())
+        return torch.stack([loss_cls, loss_obj, loss_bbox])
 
     def loss_by_feat(
         self,
