@@ -14,7 +14,9 @@ from insulator_inspect.utils.errors import InputError
 
 from ..compat.config_bases import CONFIG_DIRECTORY, list_shipped_configs
 from ..engine.derived_config import find_gain_scaled_heads
-from ..engine.migration import migrate_run_config, migrate_setting_name
+from ..engine.loss_weights import mark_default_weights
+from ..engine.migration import migrate_run_config
+from ..engine.train_loop import ScheduledTrainLoop
 
 __all__ = ["CONFIG_DIRECTORY", "SETTINGS", "list_shipped_configs", "load_config"]
 
@@ -25,7 +27,8 @@ SETTINGS = {
     *("custom_imports", "runner_type", "image_size", "from_scratch", "precision", "cache_mb", "loss_gains", "fitted"),
     "compile",
 }
-_DERIVED_KEY = re.compile(r"num_classes|base_sizes|metainfo|^fitted|\.image_size$|loss_weight$")
+_DERIVED_KEY = re.compile(r"num_classes|base_sizes|metainfo|^fitted|\.image_size$")
+_TRAIN_LOOP_KEYS = {"type", *inspect.signature(ScheduledTrainLoop).parameters} - {"runner", "dataloader"}
 # An option for one key of a pair resets the other, which the config may have set.
 _EXCLUSIVE_KEYS = (
     ("train_cfg.max_epochs", "train_cfg.minutes", None),
@@ -45,21 +48,26 @@ def _read_config(name: str | Path) -> Config:
 
 
 def _apply_options(cfg: Config, options: Mapping[str, Any]) -> None:
-    options = {migrate_setting_name(key): value for key, value in options.items()}
+    options = dict(options)
     for key, other_key, default in _EXCLUSIVE_KEYS:
         if options.get(key) and options.setdefault(other_key, default):
             raise InputError(f"{key}={options[key]} cannot be used with {other_key}={options[other_key]}")
     for key, value in options.items():
         if key.split(".")[0] not in SETTINGS:
             raise InputError(f"--cfg-options {key}: is not a setting, and would have no effect; see docs/training.md")
-        if _DERIVED_KEY.search(key) and (not key.endswith("loss_weight") or find_gain_scaled_heads(cfg)):
-            raise InputError(f"--cfg-options {key}: is derived from the data, or for a loss weight from loss_gains")
+        if _DERIVED_KEY.search(key):
+            raise InputError(f"--cfg-options {key}: is derived from the data")
         if key.startswith("default_hooks.param_scheduler.") and cfg.get("param_scheduler"):
             raise InputError(f"--cfg-options {key}: has no effect, because the config has a param_scheduler")
         try:
             cfg.merge_from_dict({key: value})
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"--cfg-options {key}: cannot be merged into {cfg.filename} ({error})") from error
+        if key.startswith("train_cfg") and (unknown := (cfg.train_cfg or {}).keys() - _TRAIN_LOOP_KEYS):
+            raise InputError(
+                f"--cfg-options train_cfg.{min(unknown)}: is not a setting; "
+                f"train_cfg has {', '.join(sorted(_TRAIN_LOOP_KEYS))}"
+            )
 
 
 def load_config(config: str | Path | Config, options: Mapping[str, Any] | None = None) -> Config:
@@ -81,5 +89,7 @@ def load_config(config: str | Path | Config, options: Mapping[str, Any] | None =
     cfg = Config(
         settings, cfg_text=filename, filename=filename
     )  # without a text it reads the file, which may not exist
+    for head in find_gain_scaled_heads(cfg) if cfg.get("fitted") else ():
+        mark_default_weights(head, cfg.fitted.loss_weights)
     _apply_options(cfg, options or {})
     return cfg

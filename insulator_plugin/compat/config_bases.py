@@ -16,6 +16,11 @@ def list_shipped_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(CONFIG_DIRECTORY.rglob("*.py")) if path.parent.name != "_base_"}
 
 
+def is_toolbox_config(path: Path) -> bool:
+    """Return whether ``path`` is one of the configs that MMDetection or MMYOLO installs."""
+    return ".mim" in path.parts
+
+
 def _get_base_path(cfg_path: str, filename: str) -> tuple[str, str | None]:
     """Return the path and the scope of a base: a shipped config's name, or a path relative to configs/."""
     if not cfg_path.startswith(BASE_PREFIX):

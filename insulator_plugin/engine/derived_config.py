@@ -26,6 +26,7 @@ from ..datasets.transforms.tiles import SampleTiles
 from ..models.dense_heads.static_yolov5 import StaticYOLOv5Head
 from ..models.dense_heads.static_yolov8 import StaticYOLOv8Head
 from ..models.dense_heads.stored_anchors import StoredAnchorsHead
+from .loss_weights import compute_loss_weights, replace_default_weights
 
 DATALOADER_KEYS = ("train_dataloader", "val_dataloader", "test_dataloader")
 
@@ -59,6 +60,7 @@ class DerivedConfig:
     dataset_detail_scales: list[float] = field(default_factory=lambda: [1.0])
     box_sizes: dict[str, float] = field(default_factory=dict)  # each class's median diagonal at image_size
     enclosed_fractions: EnclosedFractions = field(default_factory=dict)  # see enclosure.py; empty in older runs
+    loss_weights: dict[str, float] = field(default_factory=dict)  # those that followed from loss_gains
     overrides: list[str] = field(default_factory=list)  # KEY=VALUE, as the run was started; empty in a checkpoint
 
     @property
@@ -206,13 +208,6 @@ def find_ignored_region_conflict(cfg: Config) -> str | None:
     return None
 
 
-def _scale_loss_weights(head: dict[str, Any], gains: dict[str, float], num_classes: int) -> None:
-    """Apply YOLOv5's scaling. The third factor, the input's area, is applied by the head to each batch."""
-    level_count = len(head["prior_generator"]["strides"])
-    for name, scale in dict(cls=num_classes / 80, bbox=1, obj=1).items():
-        head[f"loss_{name}"]["loss_weight"] = gains[name] * scale * 3 / level_count
-
-
 def apply_data_location(cfg: Config, derived_config: DerivedConfig) -> None:
     """Store ``derived_config`` in ``cfg``, and point every dataloader at its datasets."""
     cfg.fitted = asdict(derived_config)
@@ -234,7 +229,8 @@ def apply_derived_config(cfg: Config, derived_config: DerivedConfig) -> None:
         if "base_sizes" in node and derived_config.anchors:
             node["base_sizes"] = [[tuple(size) for size in level] for level in derived_config.anchors]
     for head in find_gain_scaled_heads(cfg):
-        _scale_loss_weights(head, cfg.loss_gains, len(derived_config.classes))
+        weights = compute_loss_weights(head, cfg.loss_gains, len(derived_config.classes))
+        cfg.fitted.loss_weights = replace_default_weights(head, weights)
     dataloaders = [cfg[name] for name in DATALOADER_KEYS]
     for node in iterate_nested_dicts(dataloaders):
         if "image_size" in node:

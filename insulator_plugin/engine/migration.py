@@ -1,7 +1,17 @@
 """Upgrade the training section of a ``config.py`` that an earlier release stored in a run directory."""
 
+from itertools import product
+
 from mmengine.config import Config
 
+from .derived_config import find_gain_scaled_heads
+from .loss_weights import compute_loss_weights
+
+RELEASED_LOSS_GAINS = (
+    dict(cls=5.0, bbox=0.05, obj=4.0),
+    dict(cls=2.5, bbox=0.05, obj=20.0),
+    dict(cls=0.5, bbox=0.05, obj=1.0),
+)
 RENAMED_TYPES = dict(
     DrawSampler="SeededSampler",
     RandomGlaze="RandomHueRotation",
@@ -62,9 +72,15 @@ def _rename_epochs(cfg: Config) -> None:
             train_cfg["max_epochs"] = epochs
 
 
-def migrate_setting_name(key: str) -> str:
-    """Return the current name of a dotted ``--cfg-options`` key."""
-    return "train_cfg.max_epochs" if key == "train_cfg.epochs" else key
+def _record_derived_loss_weights(cfg: Config) -> None:
+    """Add ``fitted.loss_weights``. These runs derived every weight, so only one that no gains explain was edited."""
+    if not cfg.get("fitted") or "loss_weights" in cfg.fitted:
+        return
+    cfg.fitted.loss_weights = {}
+    for head, gains in product(find_gain_scaled_heads(cfg), (cfg.loss_gains, *RELEASED_LOSS_GAINS)):
+        for key, weight in compute_loss_weights(head, gains, len(cfg.fitted.classes)).items():
+            if head[key].get("loss_weight") == weight:
+                cfg.fitted.loss_weights[key] = weight
 
 
 def migrate_run_config(cfg: Config) -> None:
@@ -81,6 +97,7 @@ def migrate_run_config(cfg: Config) -> None:
     _rename_type(cfg.get("optim_wrapper"), "constructor")
     _split_run_recorder(cfg.get("default_hooks") or {})
     _rename_epochs(cfg)
+    _record_derived_loss_weights(cfg)
     for hook in cfg.get("custom_hooks") or ():
         _rename_type(hook, "ema_type")
     for index, transform in enumerate(pipeline):
