@@ -24,8 +24,10 @@ _PROVIDERS = dict(
     cuda=["CUDAExecutionProvider"],
     tensorrt=["TensorrtExecutionProvider", "CUDAExecutionProvider"],
 )
-# By default, cuDNN times every convolution algorithm for each new input shape, and ROIs have dozens of shapes.
-_PROVIDER_OPTIONS = dict(CUDAExecutionProvider=dict(cudnn_conv_algo_search="HEURISTIC"))
+# CUDA's default precision is TF32. By default, cuDNN times every convolution algorithm for each new input shape,
+# and ROIs have dozens of shapes.
+_PROVIDER_OPTIONS = dict(CUDAExecutionProvider=dict(cudnn_conv_algo_search="HEURISTIC", use_tf32="0"))
+OPENVINO_CACHE_NAME = "openvino-f32"  # OpenVINO does not key its cache by precision
 CUDA_BATCH_SIZE = 4  # a tile has up to four times the pixels of a square frame
 
 logger = logging.getLogger(__name__)
@@ -55,17 +57,17 @@ def _get_openvino_core() -> Any:
     return openvino.Core()
 
 
-def _build_openvino_settings(path: Path, core_count: int, stream_count: int, fp32: bool) -> dict[str, Any]:
-    """Only the bundled model is cached, since OpenVINO neither evicts from its cache nor keys it by precision."""
+def _build_openvino_settings(path: Path, core_count: int, stream_count: int) -> dict[str, Any]:
+    """Only the bundled model is cached, since OpenVINO never evicts from its cache."""
     settings: dict[str, Any] = dict(
         INFERENCE_NUM_THREADS=core_count, NUM_STREAMS=stream_count, ENABLE_HYPER_THREADING=True
     )
     settings["ENABLE_CPU_PINNING"] = False  # the same cores also decode
-    if fp32:
-        settings["INFERENCE_PRECISION_HINT"] = "f32"
-    elif path == BUNDLED_MODEL:
+    # The default is bf16 or f16 where the CPU has it, which moves scores across the calibrated thresholds.
+    settings["INFERENCE_PRECISION_HINT"] = "f32"
+    if path == BUNDLED_MODEL:
         with suppress(OSError):  # without a writable cache, the model is compiled on every start
-            (directory := get_cache_directory() / "openvino").mkdir(parents=True, exist_ok=True)
+            (directory := get_cache_directory() / OPENVINO_CACHE_NAME).mkdir(parents=True, exist_ok=True)
             if os.access(directory, os.W_OK):  # OpenVINO fails on an entry that it can neither read nor remove
                 settings["CACHE_DIR"] = str(directory)
     return settings
@@ -132,9 +134,7 @@ def _list_candidates() -> list[str]:
     return ["cuda", *installed] if may_have_gpu and "onnxruntime" in installed else installed
 
 
-def create_backend(
-    model: bytes, path: Path, name: str, core_count: int, stream_count: int, fp32: bool = False
-) -> InferenceBackend:
+def create_backend(model: bytes, path: Path, name: str, core_count: int, stream_count: int) -> InferenceBackend:
     """Load a model in a backend. If "auto" falls back to the CPU despite onnxruntime-gpu, a warning is logged.
 
     Args:
@@ -143,7 +143,6 @@ def create_backend(
         name: One of ``BACKEND_NAMES``. Only "auto" falls back to another backend.
         core_count: The number of CPU cores that all concurrent calls share.
         stream_count: The number of concurrent calls.
-        fp32: Prevent OpenVINO from using bf16.
 
     Raises:
         InputError: If ``name`` is unknown, or no candidate backend can load the model.
@@ -154,7 +153,7 @@ def create_backend(
     for candidate in _list_candidates() if name == "auto" else [name]:
         try:
             backend: InferenceBackend = (
-                OpenVinoBackend(model, _build_openvino_settings(path, core_count, stream_count, fp32))
+                OpenVinoBackend(model, _build_openvino_settings(path, core_count, stream_count))
                 if candidate == "openvino"
                 else OnnxRuntimeBackend(model, candidate, max(core_count // stream_count, 1))
             )

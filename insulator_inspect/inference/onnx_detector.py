@@ -21,16 +21,16 @@ MAX_DETECTIONS = 300
 
 
 class OnnxDetector:
-    """Runs one pass of an exported model. ``streams`` calls may be concurrent, and ``fp32`` rules out bf16."""
+    """Runs one pass of an exported model. ``streams`` calls may be concurrent."""
 
-    def __init__(self, path: Path, backend: str = "auto", streams: int = 1, fp32: bool = False) -> None:
+    def __init__(self, path: Path, backend: str = "auto", streams: int = 1) -> None:
         if not path.is_file():
             raise InputError(f"{path}: no such model file")
         if path.suffix in (".pth", ".pt"):
             raise InputError(f"{path}: is a checkpoint; 'insulator export' makes an ONNX model from it")
         model = path.read_bytes()
         self.sha256 = hashlib.sha256(model).hexdigest()
-        self.backend = create_backend(model, path, backend, get_cpu_count(), streams, fp32)
+        self.backend = create_backend(model, path, backend, get_cpu_count(), streams)
         self.info = ModelInfo.from_json(self.backend.metadata, path)
 
     def _select_detections(self, xyxy: np.ndarray, scores: np.ndarray, size_wh: tuple[int, ...]) -> Detections:

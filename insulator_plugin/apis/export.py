@@ -190,7 +190,7 @@ def export_onnx(
         if not int8:
             graph.store_weights_in_fp16(model)
         temp_path.write_bytes(graph.serialize_with_metadata(model, info))
-        box_count = verify_exported_boxes(detector.model, OnnxDetector(temp_path, fp32=True), [r.path for r in val])
+        box_count = verify_exported_boxes(detector.model, OnnxDetector(temp_path), [r.path for r in val])
         if int8:
             from ..export.quantization import quantize_int8  # slow to import
 

@@ -33,7 +33,7 @@ def test_ac_yolo_exports_to_one_file_that_inspects(finished_run, synthetic_datas
         assert (inspector.info.roles, inspector.info.image_size) == (meta["dataset_meta"]["roles"], 128)
         assert inspector.inspect(next(synthetic_dataset.rglob("*.jpg")))["width"] == 200
     image = read_image(next(synthetic_dataset.rglob("*.jpg")), 320)[0][None, :192]
-    first, second = (OnnxDetector(Path("model.onnx"), e, fp32=True).backend(image) for e in ("openvino", "onnxruntime"))
+    first, second = (OnnxDetector(Path("model.onnx"), e).backend(image) for e in ("openvino", "onnxruntime"))
     assert np.abs(first[0] - second[0]).max() < 0.5 and np.abs(first[1] - second[1]).max() < 0.005
     assert read_batch_axis("model.onnx") == "batch"
     assert not any(str(synthetic_dataset.parent).encode() in path.read_bytes() for path in Path().iterdir())

@@ -58,9 +58,7 @@ def test_concurrent_first_inferences_do_not_deadlock(engine):
 
 def test_engines_agree_within_int8_tolerance(synthetic_dataset):
     image = read_image(next(synthetic_dataset.rglob("*.jpg")), 320)[0][None, :192]
-    first, second = (
-        OnnxDetector(BUNDLED_MODEL, name, fp32=True).backend(image) for name in ("openvino", "onnxruntime")
-    )
+    first, second = (OnnxDetector(BUNDLED_MODEL, name).backend(image) for name in ("openvino", "onnxruntime"))
     assert np.abs(first[0] - second[0]).mean() < 1 and np.abs(first[1] - second[1]).max() < 0.08
 
 
@@ -96,7 +94,7 @@ def test_boxes_do_not_depend_on_cache_state(synthetic_dataset, monkeypatch, tmp_
         return Inspector(mode="fast", min_score=0.001).inspect(synthetic_dataset / "images/test/test000.jpg")["boxes"]
 
     first = detect_boxes("cache")
-    (compiled,) = Path("cache/openvino").iterdir()
+    (compiled,) = Path("cache/openvino-f32").iterdir()
     written = compiled.stat().st_mtime_ns
     assert first and detect_boxes("cache") == first and compiled.stat().st_mtime_ns == written
     half = compiled.read_bytes()[: compiled.stat().st_size // 2]
@@ -105,7 +103,7 @@ def test_boxes_do_not_depend_on_cache_state(synthetic_dataset, monkeypatch, tmp_
     Path("a file").touch()
     assert detect_boxes("cache") == detect_boxes("a file") == first
     monkeypatch.setattr("os.access", lambda path, mode: False)  # root may write anywhere, whatever the mode
-    assert detect_boxes("read-only") == first and not any(Path("read-only/openvino").iterdir())
+    assert detect_boxes("read-only") == first and not any(Path("read-only/openvino-f32").iterdir())
 
 
 @pytest.mark.parametrize("engine", ["auto", "onnxruntime"])
