@@ -11,8 +11,8 @@ from .inspector import Inspector
 from .io.content_id import compute_content_id, hash_values
 from .io.discovery import InputSource
 from .io.images import UnreadableImageError
-from .io.metadata import has_thermal_file_name, read_metadata
-from .io.telemetry import get_frame_metadata, read_cues
+from .io.metadata import read_metadata
+from .io.thermal import has_thermal_file_name
 from .report.thumbnails import encode_thumbnails
 from .structures.results import (
     THERMAL_REASON,
@@ -62,7 +62,9 @@ def create_metadata_reader(source: InputSource) -> Callable[[float | None], Capt
         return lambda time_s: CaptureFields()
     if not source.is_video:
         return lambda time_s: read_metadata(source.path).to_fields()
-    cues = read_cues(source.srt_path) if source.srt_path else []
+    from .io.telemetry import get_frame_metadata, read_cues  # imports PyAV
+
+    cues = read_cues(source.path, source.srt_path)
     creation_time = _read_video_info(source).creation_time
     first_fix_s = next((cue.start_s for cue in cues if cue.position), 0)
     return lambda time_s: get_frame_metadata(cues, creation_time, first_fix_s if time_s is None else time_s).to_fields()

@@ -29,7 +29,16 @@ def create_frames(count):
 
 
 def write_video(
-    path, frames, codec="libx264", timestamps=None, audio_s=0, rotation=0, metadata=None, codec_options=None, **options
+    path,
+    frames,
+    codec="libx264",
+    timestamps=None,
+    audio_s=0,
+    rotation=0,
+    metadata=None,
+    codec_options=None,
+    mirror=False,
+    **options,
 ):
     """Encode BGR ``frames`` with a keyframe every second. ``timestamps`` are in frame periods."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -38,8 +47,8 @@ def write_video(
         stream = container.add_stream(codec, FRAME_RATE, options={"g": "10", **(codec_options or {})})
         stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
         stream.cctx.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirror:
+            stream.set_display_rotation(rotation, hflip=mirror)
         audio_stream = audio_s and container.add_stream("mp2", 32000, layout="mono")
         for image, timestamp in zip(frames, timestamps or range(len(frames)), strict=True):
             frame = av.VideoFrame.from_ndarray(image, "bgr24")
@@ -51,6 +60,27 @@ def write_video(
             audio.sample_rate, audio.pts = 32000, 0
             container.mux(audio_stream.encode(audio) + audio_stream.encode())
     return path
+
+
+def add_subtitle_tracks(source, target, *tracks):
+    """Copy a video, and add tracks, each a list of texts that last one second."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    codec = "subrip" if target.suffix == ".mkv" else "mov_text"
+    with av.open(str(source)) as reader, av.open(str(target), "w") as writer:
+        video_stream = writer.add_stream_from_template(reader.streams.video[0])
+        streams = [writer.add_mux_stream(codec, time_base=Fraction(1, 1000)) for _ in tracks]
+        for packet in reader.demux():
+            if packet.size:
+                packet.stream = video_stream
+                writer.mux(packet)
+        for stream, texts in zip(streams, tracks, strict=True):
+            for second, text in enumerate(texts):
+                payload = text.encode()
+                packet = av.Packet(len(payload).to_bytes(2) + payload if codec == "mov_text" else payload)
+                packet.stream, packet.time_base = stream, Fraction(1)
+                packet.pts, packet.dts, packet.duration = second, second, 1
+                writer.mux(packet)
+    return target
 
 
 def list_packets(path):

@@ -13,6 +13,7 @@ from .content_id import hash_values
 from .images import IMAGE_SUFFIXES
 
 VIDEO_SUFFIXES = {".mp4", ".mov", ".m4v", ".avi", ".mkv", ".mts", ".m2ts", ".ts", ".webm", ".mpg", ".mpeg", ".wmv"}
+_TELEMETRY_VERSION = 2  # raise it when the same subtitles give other positions, so that a repeat reads them again
 _RAW_SUFFIXES = {".dng", ".arw", ".cr2", ".cr3", ".nef", ".orf", ".raf", ".rw2", ".iiq", ".3fr"}
 _UNSUPPORTED_IMAGE_SUFFIXES = _RAW_SUFFIXES | {".heic", ".heif", ".avif", ".jxl", ".jp2", ".gif"}
 
@@ -43,8 +44,14 @@ class InputSource(NamedTuple):
 
     @property
     def metadata_version(self) -> str:
-        """A hash of the state of the SRT file, or an empty string if there is none."""
-        return hash_values(get_file_state(self.srt_path)) if self.srt_path else ""
+        """A hash that changes with a video's telemetry, or an empty string if there is none."""
+        if self.srt_path:
+            return hash_values(_TELEMETRY_VERSION, get_file_state(self.srt_path))
+        if not self.is_video or self.state is None:
+            return ""
+        from .subtitles import has_subtitle_track  # PyAV is imported only for a flight with videos
+
+        return hash_values(_TELEMETRY_VERSION) if has_subtitle_track(self.path) else ""
 
     def check_unchanged(self) -> None:
         """Raise if the file has vanished or changed since it was listed, as when its card is removed or swapped."""

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 from PIL import ExifTags, Image
 
 from ..structures.results import CaptureFields
-from .jpeg import APP1, START_OF_IMAGE, read_header_segments
+from .jpeg import APP1, START_OF_IMAGE, Segment, read_header_segments
+from .thermal import is_thermal_image
 
 type Position = tuple[float, float]  # latitude and longitude in WGS 84 degrees
 
 METADATA_KEYS = ("capture_time", "latitude", "longitude", "position_of", "camera_latitude", "camera_longitude")
 _XMP_COORDINATE = re.compile(r"(\d+),([\d.]+)(?:,([\d.]+))?([NSEW])")  # degrees, minutes, seconds, hemisphere
 _XMP_PROPERTY = re.compile(r"""[\s<][\w.-]++:(\w++)(?:\s*=\s*["']|>(?:\s*<rdf:\w+>)*+)([^"'<]*)""")
-_THERMAL_FILE_STEM = re.compile(r"DJI_\d+(_\d+)?_(T|THRM)(_.*)?|IRX_\d+", re.IGNORECASE)  # DJI and Autel
 
 
 class CaptureMetadata(NamedTuple):
@@ -63,11 +63,6 @@ def parse_time(text: str) -> datetime | None:
         return datetime.fromisoformat(text) if ":" in text else None
     except ValueError:
         return None
-
-
-def has_thermal_file_name(path: Path) -> bool:
-    """Return whether ``path`` is named as DJI or Autel names a thermal image or video."""
-    return bool(_THERMAL_FILE_STEM.fullmatch(path.stem))
 
 
 def _get_text(tags: Mapping[int, Any], tag: int) -> str:
@@ -129,14 +124,16 @@ def _parse_xmp_position(xmp: Mapping[str, str]) -> Position | None:
     return parse_position(latitude, longitude) or parse_position(*standard_coordinates)
 
 
-def _load_metadata_blocks(file: io.BufferedReader, exif: Image.Exif, blocks: list[bytes]) -> None:
-    """Load EXIF into ``exif``, and append XMP and vendor blocks to ``blocks``.
+def _load_metadata_blocks(
+    file: io.BufferedReader, exif: Image.Exif, blocks: list[bytes], segments: list[Segment]
+) -> None:
+    """Load EXIF into ``exif``, and append XMP packets to ``blocks`` and a JPEG's header to ``segments``.
 
     JPEG and TIFF are parsed without ``Image.open``, which rejects raw files and files with a damaged header.
     """
     signature = file.peek(4)[:4]
     if signature.startswith(START_OF_IMAGE):
-        segments = read_header_segments(file)
+        segments += read_header_segments(file)
         blocks += [segment.payload for segment in segments if segment.marker == APP1]
         exif.load(next((block for block in blocks if block.startswith(b"Exif\0\0")), b""))
     elif signature[:2] in (b"II", b"MM"):
@@ -151,11 +148,15 @@ def _load_metadata_blocks(file: io.BufferedReader, exif: Image.Exif, blocks: lis
 def read_metadata(path: Path) -> CaptureMetadata:
     """Read as much as is intact, even if the pixels cannot be decoded."""
     exif, position, capture_time, focal_length_mm = Image.Exif(), None, None, None
+    make = description = ""
     blocks: list[bytes] = []
+    segments: list[Segment] = []
     # Pillow raises many exception types for damaged metadata, and damage to one item must not discard the others.
     with suppress(OSError), path.open("rb") as file:
         with suppress(Exception):
-            _load_metadata_blocks(file, exif, blocks)
+            _load_metadata_blocks(file, exif, blocks, segments)
+        with suppress(Exception):
+            make, description = _get_text(exif, ExifTags.Base.Make), _get_text(exif, ExifTags.Base.ImageDescription)
         with suppress(Exception):
             position = _parse_exif_position(exif)
         with suppress(Exception):
@@ -165,15 +166,10 @@ def read_metadata(path: Path) -> CaptureMetadata:
     xmp = _parse_xmp(b" ".join(block for block in blocks if b"rdf:" in block))
 
     has_target = xmp.get("LRFStatus", "Normal") == "Normal"
-    if "ImageSource" in xmp:
-        is_thermal = xmp["ImageSource"] == "InfraredCamera"
-    else:
-        has_flir_data = any(block.startswith(b"FLIR\0") for block in blocks)
-        is_thermal = has_flir_data or xmp.get("BandName") == "LWIR" or has_thermal_file_name(path)
     return CaptureMetadata(
         camera_position=position or _parse_xmp_position(xmp),
         target_position=parse_position(xmp.get("LRFTargetLat"), xmp.get("LRFTargetLon")) if has_target else None,
         capture_time=capture_time or parse_time(xmp.get("DateTimeOriginal") or xmp.get("CreateDate", "")),
-        is_thermal=is_thermal,
+        is_thermal=is_thermal_image(path, make, description, xmp, segments),
         focal_length_35mm=focal_length_mm,
     )

@@ -1,20 +1,18 @@
-"""Camera positions and times from the .SRT subtitle file that a DJI aircraft writes beside a video."""
+"""Camera positions and times from the subtitles that a DJI aircraft writes into a video or its .SRT file."""
 
+import math
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from ..utils.errors import InputError
 from .metadata import CaptureMetadata, Position, parse_position
+from .subtitles import Subtitle, read_srt_subtitles, read_subtitle_tracks
 
-MAX_SRT_BYTES = 1_000_000_000
 MAX_CUE_AGE_S = 1.0  # A frame later than this after the end of a cue has no position.
 
-_TIMECODE = r"(\d{1,3}):(\d\d):(\d\d[,.]\d{1,9})"
-_CUE_TIMING = re.compile(rf"{_TIMECODE} ?--> ?{_TIMECODE}")
 _NUMBER = r"([-+]?\d{1,3}(?:\.\d+)?)"
 _LATITUDE = re.compile(rf"\blatitude ?: ?{_NUMBER}", re.IGNORECASE)
 _LONGITUDE = re.compile(rf"\blongt?itude ?: ?{_NUMBER}", re.IGNORECASE)  # the Mavic 2 writes "longtitude"
@@ -60,23 +58,27 @@ def _parse_cue_focal_length(text: str) -> float | None:
     return (float(match[1] + match[2]) if match[2] else int(match[1]) / 10) if match else None
 
 
-def _parse_timecode(hours: str, minutes: str, seconds: str) -> float:
-    return 3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", "."))
-
-
-def read_cues(path: Path) -> list[Cue]:
-    """Return the cues of an SRT file in time order."""
-    if path.stat().st_size > MAX_SRT_BYTES:
-        raise InputError(f"{path}: is larger than the limit of {MAX_SRT_BYTES // 10**6} MB for an SRT file")
-    text = path.read_text(encoding="utf-8", errors="replace")
-    timings, cues = list(_CUE_TIMING.finditer(text)), []
-    for index, timing in enumerate(timings):
-        body = text[timing.end() : timings[index + 1].start() if index + 1 < len(timings) else None]
-        start_s, end_s = _parse_timecode(*timing.groups()[:3]), _parse_timecode(*timing.groups()[3:])
-        cues.append(
-            Cue(start_s, end_s, _parse_cue_position(body), _parse_cue_time(body), _parse_cue_focal_length(body))
-        )
+def _parse_cues(subtitles: Iterable[Subtitle]) -> list[Cue]:
+    """Return the cues in time order, with their positions in degrees."""
+    cues = [Cue(start_s, end_s, _parse_cue_position(text), _parse_cue_time(text)) for start_s, end_s, text in subtitles]
+    # Some firmware writes radians, with no unit. As degrees, that whole range is open sea in the Gulf of Guinea.
+    positions = (cue.position for cue in cues if cue.position)
+    if all(abs(latitude) <= math.pi / 2 and abs(longitude) <= math.pi for latitude, longitude in positions):
+        cues = [
+            cue._replace(position=cue.position and parse_position(*map(math.degrees, cue.position))) for cue in cues
+        ]
     return sorted(cues, key=lambda cue: cue.start_s)
+
+
+def read_cues(video_path: Path, srt_path: Path | None) -> list[Cue]:
+    """Return the cues of the SRT file or, if it has no position, of the video's first subtitle track with one."""
+    srt_cues = _parse_cues(read_srt_subtitles(srt_path)) if srt_path else []
+    if any(cue.position for cue in srt_cues):
+        return srt_cues
+    tracks = [srt_cues, *map(_parse_cues, read_subtitle_tracks(video_path))]
+    tracks_with_positions = [cues for cues in tracks if any(cue.position for cue in cues)]
+    tracks_with_times = [cues for cues in tracks if any(cue.capture_time for cue in cues)]
+    return next(iter(tracks_with_positions or tracks_with_times), [])
 
 
 def get_frame_metadata(cues: Sequence[Cue], creation_time: datetime | None, time_s: float) -> CaptureMetadata:

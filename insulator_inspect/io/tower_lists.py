@@ -70,6 +70,10 @@ def _read_csv(path: Path) -> Iterator[TowerRecord]:
     for index, heading in enumerate(header):
         if heading and index not in position_indices:
             field_indices[f"{heading} ({index + 1})" if heading in field_indices else heading] = index
+    for index in field_indices.values():  # pandas and shapefiles turn a column of integers into 1.0, 2.0 and so on
+        if all(re.fullmatch(r"(\d+\.0+)?", cells[index]) for _, cells in rows):
+            for _, cells in rows:
+                cells[index] = cells[index].partition(".")[0]
     for line_number, cells in rows:
         location, coordinates = f"{path}:{line_number}", [cells[index] for index in position_indices]
         if len(coordinates) == 1:

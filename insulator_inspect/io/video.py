@@ -18,6 +18,7 @@ from ..utils.parallel import get_cpu_count
 from .images import MAX_PIXELS, UnreadableImageError
 from .metadata import parse_time
 from .nal_units import PacketClassifier, PacketKind, find_required_packets
+from .video_frames import convert_to_upright_bgr
 
 _UNREADABLE_REASON = "empty, damaged, or not in a video format that can be read"
 _DEFAULT_FRAME_RATE = 30
@@ -64,7 +65,8 @@ class _FullDecodeRequiredError(Exception):
 
 
 @contextmanager
-def _open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
+def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
+    """Yield the container and its main video stream, or raise ``UnreadableImageError``."""
     with path.open("rb") as file:
         try:
             # A playlist with a video's suffix must not make FFmpeg open other files or URLs.
@@ -87,7 +89,7 @@ def _get_frame_rate(stream: VideoStream) -> float:
 def read_video_info(path: Path) -> VideoInfo:
     """Read the header. An unreadable file has no frames and no creation time."""
     try:
-        with _open_video(path) as (container, stream):
+        with open_video(path) as (container, stream):
             frame_count = round((container.duration or 0) / av.time_base * _get_frame_rate(stream))
             return VideoInfo(frame_count, parse_time(container.metadata.get("creation_time", "")))
     except UnreadableImageError, OSError:
@@ -251,18 +253,13 @@ class _Decoder:
         return declared_end_s if declared_end_s - self.container_end_s > _DURATION_TOLERANCE_S else None
 
 
-def _convert_to_upright_bgr(frame: av.VideoFrame) -> np.ndarray:
-    image = frame.reformat(format="bgr24", threads=1).to_ndarray()  # more threads would be started for each frame
-    return np.ascontiguousarray(np.rot90(image, round(frame.rotation / 90)))
-
-
 def _decode_video(path: Path, stride: int, first_number: int, may_skip: bool) -> Iterator[Frame | LostSpan]:
     """Implement ``read_frames``. ``_FullDecodeRequiredError`` is never raised after a lost span was yielded."""
 
     def is_selected(number: int) -> bool:
         return number >= first_number and number % stride == 0
 
-    with _open_video(path) as (container, stream):
+    with open_video(path) as (container, stream):
         decoder = _Decoder(container, stream)
         decoder.is_selected = is_selected if may_skip else None
         number, previous_end_s, span = 0, decoder.start_s, LostSpan(0, 0)
@@ -280,7 +277,7 @@ def _decode_video(path: Path, stride: int, first_number: int, may_skip: bool) ->
             if is_selected(number):
                 if frame is None:
                     raise _FullDecodeRequiredError
-                yield Frame(number, time_s - decoder.start_s, _convert_to_upright_bgr(frame))
+                yield Frame(number, time_s - decoder.start_s, convert_to_upright_bgr(frame, path))
             number += 1
             previous_end_s = time_s + duration_s
         if not number:
@@ -299,7 +296,7 @@ def read_frame_at(path: Path, time_s: float) -> np.ndarray:
     """
     # A seek in a format without an index can land after the requested time.
     for margin_s in (0, _MAX_SEEK_ERROR_S, time_s):
-        with _open_video(path) as (container, stream):
+        with open_video(path) as (container, stream):
             decoder = _Decoder(container, stream)
             if time_s > margin_s:
                 try:
@@ -314,7 +311,7 @@ def read_frame_at(path: Path, time_s: float) -> np.ndarray:
                     frame_time_s = decoder.start_s + index * decoder.frame_duration_s
                 offset_s = frame_time_s - decoder.start_s - time_s
                 if abs(offset_s) <= tolerance_s:
-                    return _convert_to_upright_bgr(frame)
+                    return convert_to_upright_bgr(frame, path)
                 if offset_s > 0:
                     break
     raise UnreadableImageError(path, f"its frame at {time_s} s cannot be decoded")
@@ -327,7 +324,7 @@ def read_frames(path: Path, stride: int, first_number: int = 0) -> Iterator[Fram
     one was skipped, the video is decoded again in full, so that the spans and frame numbers are exact.
 
     Raises:
-        UnreadableImageError: If no frame can be decoded.
+        UnreadableImageError: If no frame can be decoded, or one cannot be converted.
     """
     try:
         for item in _decode_video(path, stride, first_number, may_skip=True):

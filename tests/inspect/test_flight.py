@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from blobs import BROKEN_IMAGE, BROKEN_XYXY, EMPTY_IMAGE, HEALTHY_IMAGE, TWO_DEFECT_IMAGE, save_image
 from helpers import read_error_line, write_files
-from media import create_frames, encode_jpeg, list_packets, overwrite_bytes, write_video
+from media import add_subtitle_tracks, create_frames, encode_jpeg, list_packets, overwrite_bytes, write_video
 
 from insulator_inspect import InputError, Inspector
 from insulator_inspect.cli import main
@@ -157,6 +157,20 @@ def test_srt_added_later_updates_positions_without_inference(run_inspect, blob_b
     assert results["a.mp4@15"]["capture_time"] == "2026-05-04T10:00:01.500"
     (FLIGHT / "a.SRT").unlink()
     assert run_inspect("--fast") == results
+
+
+def test_positions_come_from_the_subtitle_track(run_inspect):
+    texts = ["GPS (11.4000, 46.2500, 19)", "GPS (11.4001, 46.2500, 19)"]
+    add_subtitle_tracks(write_video(Path("a.mp4"), create_frames(20)), FLIGHT / "a.mp4", texts)
+    assert [result["longitude"] for result in run_inspect("--fast").values()] == [11.4, 11.4001]
+
+
+def test_video_that_cannot_be_converted_does_not_stop_the_flight(run_inspect):
+    write_video(FLIGHT / "a.mp4", [BROKEN_IMAGE], codec_options={"x264-params": "colormatrix=YCgCo"})
+    write_video(FLIGHT / "b.mp4", [BROKEN_IMAGE])
+    results = run_inspect(status=3)
+    assert get_statuses(results) == {"a.mp4": "unreadable", "b.mp4@0": "defect"}
+    assert "cannot be converted" in results["a.mp4"]["error"]
 
 
 def test_capture_time_and_tower_attributes_reach_every_output(run_inspect):

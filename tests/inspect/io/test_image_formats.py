@@ -207,9 +207,31 @@ def test_capture_time(exif_tags, xmp, expected):
         ("a.jpg", dict(extra=b"\xff\xe1\x00\x0aFLIR\0\1\0\0"), True),
         ("DJI_20260504100000_0001_T.JPG", {}, True),
         ("DJI_0001_T.JPG", dict(xmp=dict(ImageSource="ZoomCamera")), False),
+        ("a.jpg", dict(xmp="<rdf:RDF><drone-skydio:CameraSource>INFRARED</drone-skydio:CameraSource>"), True),
+        ("a.jpg", dict(xmp=dict(CameraSource="MAIN_VISIBLE")), False),
         ("DJI_0001_T12.JPG", {}, False),
         ("tower_T.jpg", {}, False),
     ],
 )
 def test_thermal_detection(name, options, expected):
     assert read_metadata(write_bytes(encode_jpeg(**options), name)).is_thermal == expected
+
+
+@pytest.mark.parametrize(
+    ("make", "description", "app3_byte_count", "expected"),
+    [
+        ("DJI", "default", 2 * 160 * 128, True),
+        ("DJI", "default", 2 * 80 * 64, True),
+        ("DJI", "IronRed", 0, True),
+        ("", "", 2 * 160 * 128, True),
+        ("DJI", "default", 0, False),
+        ("DJI", "default", 200, False),
+        ("Kodak", "Arctic", 30_000, False),
+    ],
+)
+def test_radiometric_jpeg_without_xmp(make, description, app3_byte_count, expected):
+    exif = Image.Exif()
+    exif.update({270: description, 271: make})
+    app3 = b"\xff\xe3" + (app3_byte_count + 2).to_bytes(2) + bytes(app3_byte_count)
+    Image.new("RGB", (160, 128)).save("a.jpg", exif=exif, extra=app3)
+    assert read_metadata(Path("a.jpg")).is_thermal == expected

@@ -59,6 +59,11 @@ def test_names(write_list, rows, expected_names):
     assert read_names(write_list(rows)) == expected_names
 
 
+@pytest.mark.parametrize(("rows", "expected_names"), [("tower;1.0;2.0", ["1", "2"]), ("tower;1.0;1.1", ["1.0", "1.1"])])
+def test_integers_saved_as_floats(rows, expected_names):
+    assert read_names(write_csv(rows)) == expected_names
+
+
 def test_kml_folders_qualify_repeated_names():
     folder = "<Folder><name>{}</name><Placemark><name>1</name><Point><coordinates>7,{}</coordinates></Point>"
     folders = "".join(folder.format(*values) + "</Placemark></Folder>" for values in [("L7", 45), ("L8", 46)])

@@ -4,7 +4,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from media import create_frames, list_packets, overwrite_bytes, write_video
+from media import add_subtitle_tracks, create_frames, list_packets, overwrite_bytes, write_video
 
 from insulator_inspect.io import video
 from insulator_inspect.io.images import UnreadableImageError
@@ -220,8 +220,63 @@ def test_srt_dialects(text, expected_time, newline):
     no_fix = "[latitude: 0.000000] [longitude: 0.000000] GPS (n/a, n/a, 0)"
     srt = f"\ufeff1\n00:00:00,000 --> 00:00:01,000\n{no_fix}\n\n2\n00:00:01,000 --> 00:00:02,000\n{text}"
     Path("a.SRT").write_text(srt, encoding="utf-8", newline=newline)
-    cues = read_cues(Path("a.SRT"))
+    cues = read_cues(Path("a.mp4"), Path("a.SRT"))
     positions = [get_frame_metadata(cues, None, time_s).camera_position for time_s in (0.5, 1, 1.5, 60)]
     assert positions == [None, (-33.5, 18.25), (-33.5, 18.25), None]
     capture_time = get_frame_metadata(cues, None, 1.5).to_fields().get("capture_time")
     assert capture_time == (expected_time and f"2026-05-04T{expected_time}")
+
+
+TELEMETRY = ["GPS (11.4000, 46.2500, 19), D 30.00m".ljust(65), "F/2.8, ISO 100, GPS (11.4001, 46.2500, 19)"]
+
+
+def read_positions(video_path, srt_text=None):
+    """Return the positions at 0.5 s and 1.5 s."""
+    if srt_text:
+        Path("a.SRT").write_text(f"1\n00:00:00,000 --> 00:00:02,000\n{srt_text}\n", encoding="utf-8")
+    cues = read_cues(video_path, srt_text and Path("a.SRT"))
+    return [get_frame_metadata(cues, None, time_s).camera_position for time_s in (0.5, 1.5)]
+
+
+@pytest.mark.parametrize("name", ["b.mp4", "b.mov", "b.mkv"])
+def test_telemetry_in_a_subtitle_track(name):
+    path = add_subtitle_tracks(write_video(Path("a.mp4"), FRAMES), Path(name), ["Tower 7"], TELEMETRY)
+    assert read_positions(path) == read_positions(path, "A caption") == [(46.25, 11.4), (46.25, 11.4001)]
+    assert read_positions(path, "[latitude: 47] [longitude: 12]") == [(47, 12)] * 2
+    frames, spans = decode_video(path)
+    assert len(frames) == 40 and not spans
+
+
+@pytest.mark.parametrize(
+    ("latitude", "longitude", "expected"),
+    [
+        (0.785398, -1.570796, (45, -90)),
+        (-0.523599, 2.617994, (-30, 150)),
+        (0.3, 32.5, (0.3, 32.5)),
+        (51, 0.1, (51, 0.1)),
+    ],
+)
+def test_coordinates_in_radians(latitude, longitude, expected):
+    position = read_positions(Path("a.mp4"), f"[latitude: {latitude}] [longtitude: {longitude}]")[0]
+    assert position == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("rotation", [0, 90, 180, 270])
+def test_mirrored_display_matrix(rotation):
+    path = write_video(Path("a.mp4"), FRAMES[:1], rotation=rotation, mirror=True)
+    stored_image = decode_video(write_video(Path("b.mp4"), FRAMES[:1]))[0][0].image
+    expected = np.rot90(stored_image, rotation // 90)[:, ::-1]
+    np.testing.assert_array_equal(decode_video(path)[0][0].image, expected)
+    np.testing.assert_array_equal(video.read_frame_at(path, 0), expected)
+
+
+def test_constant_luminance_clip_is_converted():
+    options = {"x265-params": "colormatrix=bt2020c"}
+    path = write_video(Path("a.mp4"), FRAMES[:1], "libx265", codec_options=options)
+    assert np.abs(decode_video(path)[0][0].image.astype(int) - FRAMES[0]).mean() < 25
+
+
+def test_header_text_in_another_encoding():
+    path = write_video(Path("a.mp4"), FRAMES[:2], metadata=dict(title="Mast-X"))
+    path.write_bytes(path.read_bytes().replace(b"Mast-X", b"Mast-\xfc"))
+    assert read_video_info(path).frame_count == len(decode_video(path)[0]) == 2
