@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from mmengine.dataset import Compose, pseudo_collate
-from mmengine.device import get_device
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
@@ -16,6 +15,7 @@ from insulator_inspect.structures.detections import Detections
 from insulator_inspect.utils.letterbox import STRIDE
 
 from .inference import TrainedDetector  # isort: skip  (first: it makes the toolboxes importable)
+from ..compat.device import use_device
 from ..engine.precision import choose_precision
 from ..evaluation.matching import DEFAULT_THRESHOLD
 from .predictors import Predictor
@@ -50,8 +50,9 @@ class CheckpointPredictor(Predictor):
         min_score: float | None,
         half: bool,
         cfg_options: dict[str, Any] | None,
+        device: str | None = None,
     ) -> None:
-        detector = TrainedDetector.load(config, checkpoint, cfg_options)
+        detector = TrainedDetector.load(config, checkpoint, cfg_options, device)
         derived_config = detector.derived_config
         self.name, self.classes = derived_config.name, derived_config.classes
         self.image_size = derived_config.image_size
@@ -65,9 +66,11 @@ class CheckpointPredictor(Predictor):
             logger.warning(f"{detector.checkpoint_path} has no thresholds, so --min-score is {DEFAULT_THRESHOLD}.")
         self._thresholds = np.array(thresholds or [DEFAULT_THRESHOLD] * len(self.classes))
         self._pipeline = Compose(detector.cfg.test_dataloader.dataset.pipeline)
-        self._dtype = _DTYPES[choose_precision("auto") if half else "fp32"]
+        self._device_type = detector.device.type
+        with use_device(detector.device):
+            self._dtype = _DTYPES[choose_precision("auto") if half else "fp32"]
         if half and self._dtype == torch.float32:
-            logger.warning("This CPU has no bf16 instructions, so --half runs in fp32.")
+            logger.warning("--half needs CUDA or a CPU with bf16 instructions, so the model runs in fp32.")
 
         self._model = detector.model
         _fold_batch_norms(self._model)
@@ -81,7 +84,7 @@ class CheckpointPredictor(Predictor):
     @torch.inference_mode()
     def _detect_boxes(self, image: np.ndarray) -> Detections:
         batch = pseudo_collate([self._pipeline(dict(img=image, ori_shape=image.shape[:2], img_id=0, img_path=None))])
-        with torch.autocast(get_device(), self._dtype, enabled=self._dtype != torch.float32):
+        with torch.autocast(self._device_type, self._dtype, enabled=self._dtype != torch.float32):
             instances = self._model.test_step(batch)[0].pred_instances.cpu()
         xyxy, scores = instances.bboxes.float().numpy(), instances.scores.float().numpy()
         detections = Detections(xyxy, scores, instances.labels.numpy())[select_top_class_indices(xyxy, scores)]

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from mmengine.dist import broadcast_object_list, is_main_process
 
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.files import make_unique_stems, write_atomically, write_json
 from insulator_inspect.utils.manifest import check_outputs, write_outputs
 from insulator_inspect.utils.parallel import map_with_progress
 
-from ..compat.distributed import init_distributed
+from ..compat.device import use_device
+from ..compat.distributed import call_on_rank_0, init_distributed
 from ..datasets.annotations.structures import AnnotationSet
 from ..datasets.sources import is_synthetic
 from ..datasets.spec import DatasetSpec
@@ -61,9 +61,11 @@ class EvaluationResult(NamedTuple):
     images_sha256: str
 
 
-def _describe_hardware() -> str:
-    if torch.cuda.is_available():
-        return torch.cuda.get_device_name()
+def _describe_hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    if device.type == "mps":
+        return f"{platform.machine()} MPS"
     return f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
 
 
@@ -107,7 +109,7 @@ def _save_metrics(
         "gflops": count_flops(model, derived_config.image_size) / 1e9,
         "image_size": derived_config.image_size,
         "fps": fps,
-        "hardware": _describe_hardware(),
+        "hardware": _describe_hardware(detector.device),
         "images_seen": detector.meta.get("images_seen"),
         "minutes": detector.meta.get("minutes"),
         "pretrained": derived_config.pretrained,
@@ -176,19 +178,17 @@ def evaluate_detector(
     if thresholds is None:
         thresholds = choose_thresholds(detector.predict(**dataset_options, split="val")[0], len(classes))
 
-    results: list[Any] = [None]
-    if is_main_process():
+    def save_results() -> EvaluationResult:
         samples = list(map(convert_data_sample, data_samples))
-        results = [
-            _save_metrics(detector, annotations, split, samples, thresholds, fps, extra_metrics, output_directory)
-        ]
+        result = _save_metrics(detector, annotations, split, samples, thresholds, fps, extra_metrics, output_directory)
         if show_dir:
             thresholded = [sample.apply_thresholds(thresholds) for sample in samples]
             _save_comparisons(thresholded, classes, output_directory / show_dir, comparison_names)
         if pickle_path:
             _dump_predictions(data_samples, pickle_path)
-    broadcast_object_list(results)
-    return results[0]
+        return result
+
+    return call_on_rank_0(save_results)
 
 
 def evaluate_checkpoint(
@@ -203,6 +203,7 @@ def evaluate_checkpoint(
     pickle_path: str | Path | None = None,
     tta: bool = False,
     launcher: str = "none",
+    device: str | None = None,
 ) -> EvaluationResult:
     """Compute COCO's AP with bootstrap intervals, and save the metrics and an error analysis.
 
@@ -217,14 +218,16 @@ def evaluate_checkpoint(
         pickle_path: A .pkl file for the predictions, in MMDetection's format.
         tta: Whether to use test-time augmentation.
         launcher: ``none``, ``pytorch`` or ``slurm``. Every rank returns the result, and rank 0 writes the files.
+        device: ``cpu``, ``cuda``, ``cuda:N`` or ``mps``. The default is CUDA if there is a GPU, and else the CPU.
 
     Raises:
         InputError: An argument or a file is invalid, or a file that this function did not write would be overwritten.
     """
     if pickle_path and Path(pickle_path).suffix not in (".pkl", ".pickle"):
         raise InputError(f"--out must end in .pkl or .pickle, got {pickle_path}")
-    init_distributed(launcher, {})  # first: it selects the GPU that the model is loaded onto
-    detector = TrainedDetector.load(config, checkpoint, cfg_options)
+    with use_device(device):
+        init_distributed(launcher, {})  # first: it selects the GPU that the model is loaded onto
+        detector = TrainedDetector.load(config, checkpoint, cfg_options)
     dataset_spec = data if isinstance(data, DatasetSpec) else DatasetSpec(str(data) if data else None)
     work_dir, show_dir, pickle_path = (Path(path) if path else None for path in (work_dir, show_dir, pickle_path))
     return evaluate_detector(detector, dataset_spec, split, work_dir, show_dir, pickle_path, tta)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import torch
 from mmengine.config import Config
 from mmengine.dataset import DefaultSampler, pseudo_collate
-from mmengine.device import get_device
 from mmengine.dist import all_gather_object, is_main_process
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DATASETS, MODELS, init_default_scope
@@ -21,6 +20,7 @@ from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.parallel import map_with_progress
 
 from .. import registration  # noqa: F401  (the predict command reaches this module before any registration)
+from ..compat.device import resolve_device
 from ..datasets.annotations.structures import AnnotationSet
 from ..datasets.mixing import read_datasets
 from ..datasets.spec import DatasetSpec
@@ -92,18 +92,24 @@ class TrainedDetector:
 
     @classmethod
     def load(
-        cls, config: str | Path, checkpoint: str | Path | None = None, cfg_options: dict[str, Any] | None = None
+        cls,
+        config: str | Path,
+        checkpoint: str | Path | None = None,
+        cfg_options: dict[str, Any] | None = None,
+        device: str | None = None,
     ) -> TrainedDetector:
-        """Load a model onto the GPU, or else the CPU. The checkpoint supplies the classes, anchors and image size.
+        """Load a model. The checkpoint supplies the classes, anchors and image size.
 
         Args:
             config: A config file, including a stock MMDetection or MMYOLO one, or the name of a shipped config.
             checkpoint: A checkpoint file. None if ``config`` is a name in the model zoo.
             cfg_options: Settings to override, as ``--cfg-options`` takes them.
+            device: ``cpu``, ``cuda``, ``cuda:N`` or ``mps``. The default is CUDA if there is a GPU, and else the CPU.
 
         Raises:
             InputError: A file is missing or invalid, or the checkpoint does not match the config.
         """
+        target_device = resolve_device(device)
         config, checkpoint_path = resolve_model(config, checkpoint)
         cfg, content = load_inference_config(config, cfg_options), read_checkpoint(checkpoint_path)
         derived_config = _restore_derived_config(cfg, content, checkpoint_path)
@@ -124,7 +130,12 @@ class TrainedDetector:
         model.load_state_dict(weights)
         model.eval()
         disable_malloc_trim()
-        return cls(cfg, optimize_model(model).to(get_device()), content["meta"], derived_config, checkpoint_path)
+        return cls(cfg, optimize_model(model).to(target_device), content["meta"], derived_config, checkpoint_path)
+
+    @property
+    def device(self) -> torch.device:
+        """The device that the model is on."""
+        return next(self.model.parameters()).device
 
     def get_stored_thresholds(self) -> list[float] | None:
         """Return each class's score threshold from validation, or None if the checkpoint has none."""

@@ -83,6 +83,7 @@ def load_predictor(
     min_score: float | None = None,
     half: bool = False,
     cfg_options: dict[str, Any] | None = None,
+    device: str | None = None,
 ) -> Predictor:
     """Load a model for prediction.
 
@@ -92,13 +93,16 @@ def load_predictor(
         min_score: One threshold for all classes. By default, each class has the one chosen on val.
         half: Run a checkpoint in 16 bits where the hardware supports it.
         cfg_options: Settings of a config to override, as ``--cfg-options`` takes them.
+        device: For a checkpoint, ``cpu``, ``cuda``, ``cuda:N`` or ``mps``. By default CUDA, or else the CPU.
     """
     if min_score is not None and not 0 <= min_score <= 1:
         raise InputError(f"--min-score must be from 0 to 1, got {min_score}")
     if onnx_path := find_exported_model(model):
-        if checkpoint or half or cfg_options:
-            raise InputError(f"{model}: an ONNX model takes no checkpoint, --half, --image-size or --cfg-options")
+        if checkpoint or half or cfg_options or device:
+            raise InputError(
+                f"{model}: an ONNX model takes no checkpoint, --half, --device, --image-size or --cfg-options"
+            )
         return OnnxPredictor(onnx_path, min_score)
     from .checkpoint_predictor import CheckpointPredictor  # imports torch
 
-    return CheckpointPredictor(model, checkpoint, min_score, half, cfg_options)
+    return CheckpointPredictor(model, checkpoint, min_score, half, cfg_options, device)

@@ -5,20 +5,21 @@ import os
 import shutil
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import uuid4
 
 from mmengine.config import Config
-from mmengine.dist import broadcast_object_list, is_main_process
+from mmengine.dist import is_main_process
 
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.files import write_atomically
 from insulator_inspect.utils.manifest import record_outputs
 
-from ..compat.distributed import init_distributed
+from ..compat.device import use_device
+from ..compat.distributed import call_on_rank_0, init_distributed
 from ..datasets.samplers import list_leaf_datasets
 from ..datasets.spec import DatasetSpec
 from ..engine.batch_size import resolve_batch_size
@@ -47,20 +48,6 @@ class TrainingResult(NamedTuple):
     def checkpoint_path(self) -> Path:
         """The best checkpoint. It exists from the first validation on."""
         return self.directory / "best.pth"
-
-
-def _call_on_rank_0[Result](function: Callable[[], Result]) -> Result:
-    """Call ``function`` on rank 0, and give every rank its result or its error."""
-    outcome: list = [None]
-    if is_main_process():
-        try:
-            outcome = [function()]
-        except (InputError, OSError) as error:
-            outcome = [error]
-    broadcast_object_list(outcome)
-    if isinstance(outcome[0], Exception):
-        raise outcome[0]
-    return outcome[0]
 
 
 @contextmanager
@@ -94,7 +81,7 @@ def build_runner(
         launcher: ``none``, ``pytorch`` or ``slurm``.
         checkpoint_name: The file in the run directory from which a resume continues.
     """
-    cfg = Config(_call_on_rank_0(lambda: _resolve_config(request, overrides)))
+    cfg = Config(call_on_rank_0(lambda: _resolve_config(request, overrides)))
     directory = Path(cfg.work_dir)
     # MMEngine shares loggers and visualizers by name, so a second run of this process would write into the first.
     settings = {"experiment_name": uuid4().hex[:8], **cfg.to_dict(), "launcher": launcher, "resume": False}
@@ -193,6 +180,7 @@ def train_detector(
     resume: bool | str | Path = False,
     cfg_options: Mapping[str, Any] | None = None,
     launcher: str = "none",
+    device: str | None = None,
     stop_event: threading.Event | None = None,
 ) -> TrainingResult:
     """Train a detector, as ``insulator train`` does. An argument that is None leaves the config's value.
@@ -210,6 +198,7 @@ def train_detector(
             is then another directory, the run is copied there.
         cfg_options: Values by dotted key, such as ``{'train_dataloader.batch_size': 16}``.
         launcher: ``pytorch`` under torchrun, or ``slurm`` under srun.
+        device: ``cpu``, ``cuda``, ``cuda:N`` or ``mps``. The default is CUDA if there is a GPU, and else the CPU.
         stop_event: Set it to save and return after the current step. On the main thread, so do SIGINT and SIGTERM.
 
     Returns:
@@ -238,12 +227,12 @@ def train_detector(
             copied_checkpoint = checkpoint_path
     is_resumed = bool(resume or cfg.get("resume"))
 
-    init_distributed(launcher, cfg.get("env_cfg", {}).get("dist_cfg", {}))
-    with ExitStack() as stack:
+    with use_device(device), ExitStack() as stack:
+        init_distributed(launcher, cfg.get("env_cfg", {}).get("dist_cfg", {}))
         reservation = reserve_run_directory(cfg, requested_directory, is_resumed and not copied_checkpoint)
-        directory = _call_on_rank_0(lambda: stack.enter_context(reservation))
+        directory = call_on_rank_0(lambda: stack.enter_context(reservation))
         if copied_checkpoint:
-            _call_on_rank_0(lambda: _copy_run(copied_checkpoint, directory))
+            call_on_rank_0(lambda: _copy_run(copied_checkpoint, directory))
         request = TrainingRequest(cfg, dataset_spec, directory, is_resumed)
         runner = build_runner(request, overrides, launcher, checkpoint_path.name)
         runner.log_info(f"Run directory: {directory}")

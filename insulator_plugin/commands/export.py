@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--false-alarm-rate", type=float, metavar="R", help="the fraction of healthy images that may be flagged (0.05)")
     options.add_data_options(parser)
     options.add_config_options(parser)
+    options.add_device_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -29,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     from ..export.calibration import DEFAULT_FALSE_ALARM_RATE, describe_calibration
 
     result = export_onnx(
-        TrainedDetector.load(args.config, args.checkpoint, options.build_config_overrides(args)),
+        TrainedDetector.load(args.config, args.checkpoint, options.build_config_overrides(args), args.device),
         args.output_path,
         options.build_dataset_spec(args),
         int8=args.int8,

@@ -114,6 +114,11 @@ def add_config_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    """Add ``--device``."""
+    parser.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: cuda if there is a GPU, else cpu)")
+
+
 def add_training_options(parser: argparse.ArgumentParser) -> None:
     """Add the options for sampling, initial weights and the length of the schedule."""
     parser.add_argument(

@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--half", action="store_true", help="run a checkpoint in bf16, or in fp16 on older GPUs")
     options.add_config_options(parser)
+    options.add_device_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -41,7 +42,9 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"Expected image files or directories after {checkpoint}")
     if missing_paths := [image for image in images if not Path(image).exists()]:
         raise InputError(f"{missing_paths[0]}: no such file or directory")
-    settings = dict(min_score=args.min_score, half=args.half, cfg_options=options.build_config_overrides(args))
+    settings = dict(
+        min_score=args.min_score, half=args.half, cfg_options=options.build_config_overrides(args), device=args.device
+    )
     predictor = load_predictor(model, checkpoint, **settings)
     predictions, errors = predict_images(
         predictor,

@@ -23,10 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data_options(parser)
     options.add_training_options(parser)
     options.add_config_options(parser)
+    options.add_device_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     """Return 1 if any run failed, and else 0."""
+    from ..compat.device import use_device
     from ..experiments.table_runner import TableRunner, define_table
 
     table = define_table(args.table, args.name)
@@ -34,7 +36,8 @@ def run(args: argparse.Namespace) -> int:
     runner = TableRunner(table, dataset_spec, args.work_dir, args.split, overrides, args.seeds, args.results)
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C
     try:
-        return 1 if runner.run(args.rows) else 0
+        with use_device(args.device):
+            return 1 if runner.run(args.rows) else 0
     except KeyboardInterrupt:
         raise OperationFailedError(
             f"{args.work_dir}: stopped by a signal; repeat the command to continue the table"

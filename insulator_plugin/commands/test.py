@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", default="test", metavar="NAME", help="a split of the data, or all (default: test)")
     parser.add_argument("--work-dir", type=Path, metavar="DIR", help="the output directory")
     options.add_config_options(parser)
+    options.add_device_option(parser)
     group = parser.add_argument_group("for one checkpoint, as in MMDetection")
     group.add_argument("--show-dir", type=Path, metavar="DIR", help="draw each image here, below the output directory")
     group.add_argument("--out", type=Path, metavar="FILE.pkl", help="dump the predictions")
@@ -93,8 +94,8 @@ def _reject_checkpoint_options(args: argparse.Namespace) -> None:
 
 def _test_exported_model(args: argparse.Namespace) -> int:
     _reject_checkpoint_options(args)
-    if options.build_config_overrides(args):
-        raise InputError("An exported model takes neither --image-size nor --cfg-options")
+    if options.build_config_overrides(args) or args.device:
+        raise InputError("An exported model takes no --device, --image-size or --cfg-options")
     dataset_spec = options.build_dataset_spec(args)
     metrics = apis.evaluate_onnx_model(args.paths[0], dataset_spec, args.split, work_dir=args.work_dir)
     print(_format_exported_model_metrics(metrics))
@@ -102,12 +103,14 @@ def _test_exported_model(args: argparse.Namespace) -> int:
 
 
 def _compare_runs(args: argparse.Namespace) -> int:
+    from ..compat.device import use_device
     from ..experiments.comparison import compare_runs
 
     _reject_checkpoint_options(args)
     output_directory = args.work_dir or Path("work_dirs", f"table-{args.split}")
     dataset_spec, overrides = options.build_dataset_spec(args), options.build_config_overrides(args)
-    failed_names = compare_runs(args.paths, dataset_spec, args.split, overrides, output_directory)
+    with use_device(args.device):
+        failed_names = compare_runs(args.paths, dataset_spec, args.split, overrides, output_directory)
     return 1 if failed_names else 0
 
 
@@ -129,6 +132,7 @@ def _test_checkpoint(args: argparse.Namespace) -> int:
         pickle_path=args.out,
         tta=args.tta,
         launcher=args.launcher,
+        device=args.device,
     )
     if is_main_process():
         print(_format_checkpoint_metrics(result.metrics))

@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--auto-scale-lr", action="store_true", help="scale the learning rate with the total batch size"
     )
     options.add_config_options(parser)
+    options.add_device_option(parser)
     parser.add_argument("--launcher", choices=("none", "pytorch", "slurm"), default="none")
     parser.add_argument("--local-rank", "--local_rank", type=int, metavar="N", help="set by torch.distributed.launch")
 
@@ -55,6 +56,7 @@ def run(args: argparse.Namespace) -> int:
         resume=args.resume == "auto" or args.resume or False,
         cfg_options=overrides,
         launcher=args.launcher,
+        device=args.device,
     )
     if is_main_process() and result.is_finished:
         print("Done. Next:", shlex.join(["insulator", "test", str(result.config_path), str(result.checkpoint_path)]))

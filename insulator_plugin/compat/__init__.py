@@ -5,7 +5,7 @@ import warnings
 import insulator_mmcv_ops  # noqa: F401  (a checkout that was never installed has no .pth file)
 
 from . import python  # noqa: F401  # isort: skip  (first: importing mmdet needs it)
-from . import activations, checkpoints, collate, config_bases, config_defaults, heads, inferencer, runner  # noqa: F401
+from . import activations, checkpoints, collate, config_bases, config_defaults, device, heads, inferencer, runner  # noqa: F401
 
 # MMEngine finds mmyolo:: configs with it, and requirements/ holds setuptools at a version that has it.
 warnings.filterwarnings("ignore", "pkg_resources is deprecated")

@@ -45,7 +45,7 @@ class _DepthwiseFunction(torch.autograd.Function):
 
 class _DepthwiseConv(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda or not self.training:
+        if not x.is_cpu or not self.training:
             return super().forward(x)
         y = _DepthwiseFunction.apply(x, self.weight, self.stride[0])
         return y if self.bias is None else y + self.bias.to(y.dtype)[:, None, None]
@@ -83,7 +83,7 @@ class _StridedConv(nn.Conv2d):
     """Runs in fp32 on a feature map of width 1, for which oneDNN's bf16 gradient is wrong."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda or not self.training or x.shape[-1] > 1:
+        if not x.is_cpu or not self.training or x.shape[-1] > 1:
             return super().forward(x)
         with torch.autocast("cpu", enabled=False):
             return super().forward(x.float()).to(x.dtype)
@@ -93,7 +93,7 @@ class _Im2colConv(_StridedConv):
     """For AVX2, where oneDNN's channels-last weight gradient has about half the throughput of its forward pass."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda or not self.training or torch.is_autocast_enabled("cpu"):
+        if not x.is_cpu or not self.training or torch.is_autocast_enabled("cpu"):
             return super().forward(x)
         return _Im2colFunction.apply(x, self.weight, self.stride[0])
 

@@ -7,6 +7,8 @@ from mmengine.config import Config
 from mmengine.dist import get_world_size
 from mmengine.registry import DATASETS, DefaultScope
 
+from ..compat.device import is_cuda_selected
+
 BASE_BATCH_SIZE = 8  # the batch size that a config's learning rate refers to, and that a CPU uses
 MAX_BATCH_SIZE = 32
 MIN_STEPS_PER_EPOCH = 8
@@ -28,8 +30,8 @@ def choose_batch_size(images_per_rank: int, memory_bytes: int, image_size: int) 
 
 
 def get_gpu_memory() -> int | None:
-    """Return the total memory of this process's GPU in bytes, or None without one."""
-    if not torch.cuda.is_available():
+    """Return the total memory of this process's GPU in bytes, or None on another device."""
+    if not is_cuda_selected():
         return None
     return torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
 

@@ -15,6 +15,7 @@ from torch import nn
 
 from insulator_inspect.utils.errors import InputError
 
+from ..compat.device import resolve_device
 from ..compat.onednn import replace_convolutions
 
 OPTIM_WRAPPER_TYPES = {"fp32": "OptimWrapper", "bf16": "Bf16OptimWrapper", "fp16": "AmpOptimWrapper"}
@@ -27,11 +28,12 @@ def cpu_has_bf16() -> bool:
 
 def choose_precision(requested: str) -> str:
     """Resolve the ``precision`` setting. ``amp`` is ``auto``, except that it never gives fp32."""
+    device_type = resolve_device().type
     if requested in ("auto", "amp"):
-        if torch.cuda.is_available():  # torch.cuda.is_bf16_supported also counts slow emulation, before Ampere
+        if device_type == "cuda":  # torch.cuda.is_bf16_supported also counts slow emulation, before Ampere
             return "bf16" if torch.cuda.get_device_capability() >= (8, 0) else "fp16"
-        return "bf16" if requested == "amp" or cpu_has_bf16() else "fp32"
-    if requested not in OPTIM_WRAPPER_TYPES or (requested == "fp16" and not torch.cuda.is_available()):
+        return "bf16" if requested == "amp" or (device_type == "cpu" and cpu_has_bf16()) else "fp32"
+    if requested not in OPTIM_WRAPPER_TYPES or (requested == "fp16" and device_type != "cuda"):
         raise InputError(f"precision={requested}: expected auto, amp, fp32, bf16 or, on CUDA, fp16")
     return requested
 

@@ -17,6 +17,7 @@ from torch import nn
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.parallel import get_cpu_count
 
+from ..compat.device import is_cuda_selected, use_device
 from ..compat.distributed import init_distributed, wrap_cpu_ddp
 from ..compat.hooks import restore_stock_hooks
 from ..datasets.cache import DEFAULT_CACHE_MB, IMAGE_CACHE
@@ -44,8 +45,10 @@ logger = logging.getLogger(__name__)
 
 def choose_worker_count() -> int:
     """Return the loader workers of one process. On a CPU, loading is a few percent of a step and needs few or none."""
-    cpu_count = get_cpu_count() // min(get_world_size(), torch.cuda.device_count() or get_world_size())
-    return min(max(cpu_count - 2, 1), 16) if torch.cuda.is_available() else cpu_count // 16
+    if not is_cuda_selected():
+        return get_cpu_count() // get_world_size() // 16
+    cpu_count = get_cpu_count() // min(get_world_size(), torch.cuda.device_count())
+    return min(max(cpu_count - 2, 1), 16)
 
 
 @RUNNERS.register_module()
@@ -97,9 +100,10 @@ class InsulatorRunner(Runner):
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         """Apply ``optimize_model``, and wrap for distributed training on GPUs or CPUs."""
         model = optimize_model(model)
-        if self.distributed and not torch.cuda.is_available():
+        if self.distributed and not is_cuda_selected():
             return wrap_cpu_ddp(model, self.cfg.get("find_unused_parameters", False))
-        return super().wrap_model(model_wrapper_cfg, model)
+        with use_device():
+            return super().wrap_model(model_wrapper_cfg, model)
 
     def build_train_loop(self, loop: Any) -> BaseLoop:
         """Resolve ``batch_size`` and ``num_workers`` in ``self.cfg``, from which hooks may rebuild the loader."""
@@ -120,7 +124,7 @@ class InsulatorRunner(Runner):
         if isinstance(dataloader, dict) and dataloader["sampler"]["type"] == "SeededSampler":
             dataset = dataloader["dataset"]
             dataset = SeededDataset(DATASETS.build(dataset) if isinstance(dataset, dict) else dataset)
-            dataloader = {"pin_memory": torch.cuda.is_available(), **dataloader, "dataset": dataset}
+            dataloader = {"pin_memory": is_cuda_selected(), **dataloader, "dataset": dataset}
         return Runner.build_dataloader(dataloader, *args, **kwargs)
 
     def _loads_backbone(self) -> bool:

@@ -13,6 +13,7 @@ from insulator_inspect.utils.files import check_output_locks, lock_output_direct
 from insulator_inspect.utils.manifest import check_outputs, write_outputs
 
 from ..apis.config import list_shipped_configs, load_config
+from ..compat.device import resolve_device
 from ..datasets.spec import DatasetSpec
 from ..datasets.splits.assignment import get_missing_split_ratios
 from .paper_tables import PAPER_TABLES, PaperRow
@@ -121,7 +122,9 @@ class TableRunner:
         run_directory, row_path = self.work_dir / run.name, self._get_row_path(run)
         overrides = {**self.overrides, "randomness.seed": run.seed} if self.seed_count > 1 else self.overrides
         check_output_locks(run_directory)
-        train_in_subprocess(self.table.configs[run.row_name], self.dataset_spec, run_directory, overrides)
+        train_in_subprocess(
+            self.table.configs[run.row_name], self.dataset_spec, run_directory, overrides, str(resolve_device())
+        )
         row = evaluate_run(run_directory, self.dataset_spec, self.splits, {})
         with write_outputs(row_path.parent, [row_path.name], blocking=True):
             write_row(row_path, row)

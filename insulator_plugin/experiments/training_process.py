@@ -24,11 +24,13 @@ def _stop_when_parent_exits(connection: Connection) -> None:
 
 @log_to_console()
 def _train(
-    connection: Connection, config_name: str, dataset_spec: DatasetSpec, directory: Path, overrides: dict
+    connection: Connection, config_name: str, dataset_spec: DatasetSpec, directory: Path, overrides: dict, device: str
 ) -> None:
     Thread(target=_stop_when_parent_exits, args=(connection,), daemon=True).start()
     try:
-        result = train_detector(config_name, dataset_spec, work_dir=directory, resume=True, cfg_options=overrides)
+        result = train_detector(
+            config_name, dataset_spec, work_dir=directory, resume=True, cfg_options=overrides, device=device
+        )
     except RunFinishedError:
         return
     except KeyboardInterrupt:  # the parent received it too, and reports it
@@ -41,7 +43,9 @@ def _train(
     sys.exit(0 if result.is_finished else 1)
 
 
-def train_in_subprocess(config_name: str, dataset_spec: DatasetSpec, directory: Path, overrides: dict) -> None:
+def train_in_subprocess(
+    config_name: str, dataset_spec: DatasetSpec, directory: Path, overrides: dict, device: str
+) -> None:
     """Start or resume the run in ``directory``, and wait until it finishes.
 
     If this process is interrupted or killed, the child saves its last.pth and exits.
@@ -52,7 +56,9 @@ def train_in_subprocess(config_name: str, dataset_spec: DatasetSpec, directory: 
     """
     context = multiprocessing.get_context("spawn")
     connection, child_connection = context.Pipe()
-    process = context.Process(target=_train, args=(child_connection, config_name, dataset_spec, directory, overrides))
+    process = context.Process(
+        target=_train, args=(child_connection, config_name, dataset_spec, directory, overrides, device)
+    )
     with connection, child_connection:
         try:
             process.start()
