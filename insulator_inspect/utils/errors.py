@@ -46,6 +46,8 @@ def describe_error(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename is not None and error.strerror:
         if error.errno in NO_SPACE_ERRNOS:
             next_step = "free space on that drive"
+        elif error.errno == errno.EACCES and sys.platform == "win32":  # also the error for a file that is in use
+            next_step = "close any program that has the file open, or correct the permissions"
         elif error.errno in _READ_ONLY_ERRNOS:
             next_step = "correct the permissions or choose another path"
         elif error.errno in _DEVICE_ERRNOS or error.errno == errno.ENOENT:

@@ -171,6 +171,8 @@ def write_atomically(path: Path) -> Iterator[Path]:
                         os.fsync(file.fileno())
                 # Cache directories are content-addressed, so that of a concurrent writer is equivalent.
                 if not (path.is_dir() and temp_path.is_dir() and path.is_relative_to(get_cache_directory())):
+                    if temp_path.is_dir():
+                        _remove_if_empty(path)  # Windows cannot rename onto a directory, even an empty one
                     temp_path.replace(path)
             finally:
                 _remove_tree(temp_path)

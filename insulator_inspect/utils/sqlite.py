@@ -1,9 +1,9 @@
 """SQLite helpers that depend on the platform."""
 
-import os
 from pathlib import PurePath
 from typing import Literal
-from urllib.parse import quote
+
+from .portability import format_file_url
 
 
 def format_sqlite_uri(absolute_path: PurePath, mode: Literal["ro", "rw", "rwc"]) -> str:
@@ -11,5 +11,4 @@ def format_sqlite_uri(absolute_path: PurePath, mode: Literal["ro", "rw", "rwc"])
 
     ``Path.as_uri`` makes the server of a UNC path the URI's authority, which SQLite refuses unless it is empty.
     """
-    encoded_path = quote(os.fsencode(absolute_path.as_posix()), safe="/:")
-    return f"file:///{encoded_path.removeprefix('/')}?mode={mode}"
+    return f"{format_file_url(absolute_path)}?mode={mode}"

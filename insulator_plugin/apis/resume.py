@@ -1,7 +1,6 @@
 """Checking that a run continues with the settings and the data that it started with, wherever that data is now."""
 
 import json
-import os
 import shutil
 import tempfile
 from dataclasses import replace
@@ -11,6 +10,7 @@ from mmengine.config import Config
 
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.files import write_json
+from insulator_inspect.utils.portability import get_relative_path
 
 from ..datasets.annotations.structures import AnnotationSet
 from ..datasets.fingerprint import compute_fingerprint
@@ -73,7 +73,7 @@ def _load_settings(directory: Path, config_name: str, dataset_spec: DatasetSpec,
 
 def _point_split_at(split_directory: Path, data_path: Path) -> None:
     path = split_directory / "source.json"
-    relative_path = Path(os.path.relpath(data_path, split_directory.resolve())).as_posix()
+    relative_path = get_relative_path(data_path.resolve(), split_directory.resolve()).as_posix()
     write_json(path, {**json.loads(path.read_bytes()), "data": relative_path})
 
 

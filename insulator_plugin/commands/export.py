@@ -1,8 +1,9 @@
 """Write a checkpoint as one ONNX file, for insulator-inspect."""
 
 import argparse
-import shlex
 from pathlib import Path
+
+from insulator_inspect.utils.portability import format_command
 
 from . import options
 
@@ -47,4 +48,4 @@ def run(args: argparse.Namespace) -> None:
         print(f"Counted with no insulator around them, as in the training labels: {', '.join(standalone_defects)}.")
     print(*describe_calibration(result.info.calibration["closer"]), sep="\n")
     print(f"Wrote {args.output_path} ({args.output_path.stat().st_size / 2**20:.1f} MB).")
-    print(f"Next: insulator-inspect PHOTOS --out REPORT --model {shlex.quote(str(args.output_path))}")
+    print(f"Next: insulator-inspect PHOTOS --out REPORT --model {format_command(args.output_path)}")

@@ -2,10 +2,10 @@
 
 import argparse
 import os
-import shlex
 from pathlib import Path
 
 from insulator_inspect.utils.errors import InputError
+from insulator_inspect.utils.portability import format_command
 
 from . import options
 
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
         device=args.device,
     )
     if is_main_process() and result.is_finished:
-        print("Done. Next:", shlex.join(["insulator", "test", str(result.config_path), str(result.checkpoint_path)]))
+        print("Done. Next:", format_command("insulator", "test", result.config_path, result.checkpoint_path))
     elif is_main_process():
         print(f"Stopped and saved in {result.directory}. Repeat the command with --resume to continue.")
     if args.launcher != "none":

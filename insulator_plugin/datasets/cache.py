@@ -46,6 +46,11 @@ class ImageCache:
             self._entries.update(fitting)
 
     @property
+    def max_mb(self) -> float:
+        """The capacity."""
+        return self._entries.maxsize / 2**20
+
+    @property
     def bytes_used(self) -> float:
         """Size of the uncompressed pixels."""
         return self._entries.currsize

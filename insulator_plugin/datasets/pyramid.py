@@ -1,6 +1,7 @@
 """Image pyramids, as arrays or as JPEG blocks of which only a crop's are decoded."""
 
 import mmap
+import sys
 import tempfile
 from dataclasses import dataclass
 
@@ -60,5 +61,8 @@ def compress_pyramid(levels: list[np.ndarray]) -> list[BlockImage]:
                 file.write(simplejpeg.encode_jpeg(np.ascontiguousarray(block), BLOCK_JPEG_QUALITY, "BGR", "444"))
                 level_ranges[row, column] = start, file.tell()
         file.flush()
-        buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, trackfd=False)
+        if sys.platform == "win32":
+            buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        else:  # a descriptor for each image would exceed the limit on open files
+            buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, trackfd=False)
     return [BlockImage(level.shape, buffer, ranges) for level, ranges in zip(levels, byte_ranges, strict=True)]

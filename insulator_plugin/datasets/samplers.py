@@ -1,5 +1,6 @@
 """Reproducible sampling: a batch depends only on the seed and the step, not on resumes or the number of workers."""
 
+import multiprocessing
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from itertools import count
@@ -8,7 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from mmengine.dist import get_dist_info
 from mmengine.registry import DATA_SAMPLERS
-from torch.utils.data import Dataset, Sampler
+from torch.utils.data import Dataset, Sampler, get_worker_info
+
+from .cache import IMAGE_CACHE
 
 TRAINING_PROGRESS = ContextVar("training_progress", default=0.0)  # of the sample being loaded, from 0 to 1
 
@@ -32,6 +35,7 @@ class SeededDataset(Dataset):
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
+        self._cache_mb = IMAGE_CACHE.max_mb
 
     @property
     def metainfo(self) -> dict:
@@ -48,6 +52,8 @@ class SeededDataset(Dataset):
         return len(self.dataset)
 
     def __getitem__(self, key: SampleKey) -> Any:
+        if (worker := get_worker_info()) and multiprocessing.get_start_method() != "fork":
+            IMAGE_CACHE.resize(self._cache_mb / worker.num_workers)  # as on Windows, each worker fills its own cache
         np.random.seed(key.seed)  # the generator that our transforms and the toolboxes' use
         TRAINING_PROGRESS.set(key.progress)
         return self.dataset[key.image_index]

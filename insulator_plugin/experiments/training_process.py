@@ -1,7 +1,6 @@
 """Training in a child process, so that a run that exhausts memory does not terminate the others."""
 
 import multiprocessing
-import os
 import signal
 import sys
 from contextlib import suppress
@@ -19,7 +18,7 @@ from ..datasets.spec import DatasetSpec
 
 def _stop_when_parent_exits(connection: Connection) -> None:
     wait([connection])  # the parent never sends, so this returns when its end of the pipe closes
-    os.kill(os.getpid(), signal.SIGTERM)
+    signal.raise_signal(signal.SIGTERM)
 
 
 @log_to_console()
@@ -67,7 +66,7 @@ def train_in_subprocess(
             process.join()
         finally:
             if process.is_alive():
-                process.terminate()
+                connection.close()  # on Windows, terminate() would kill the child before it saves
                 process.join()
     if process.exitcode:
         raise error or OperationFailedError(f"{directory}: training ended early, with exit status {process.exitcode}")

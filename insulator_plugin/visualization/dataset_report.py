@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote
 
 import cv2
 import jinja2
@@ -16,6 +15,7 @@ from insulator_inspect.io.images import decode_image, read_image
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.files import write_atomically
 from insulator_inspect.utils.parallel import map_with_progress
+from insulator_inspect.utils.portability import format_file_url, get_relative_path
 
 from ..datasets.annotations.structures import AnnotationSet, ImageAnnotation, ValidationIssue
 from ..datasets.splits.grouping import ImageGroups
@@ -108,11 +108,13 @@ def write_dataset_report(
     previews = map_with_progress(lambda name: _render_preview(records[name], annotations.classes), names, "Drawing")
     issues_by_kind = defaultdict(list)
     for issue in sorted(annotations.issues, key=lambda issue: not issue.is_fatal):
-        issues_by_kind[issue.kind].append(issue._replace(source=issue.source.removeprefix(f"{annotations.root}/")))
+        issues_by_kind[issue.kind].append(
+            issue._replace(source=issue.source.removeprefix(f"{annotations.root}{os.sep}"))
+        )
     shown_issues = (issue for issues in issues_by_kind.values() for issue in issues[:MAX_ISSUES_PER_KIND])
 
     def get_link(name: str) -> _ImageLink:
-        url = quote(os.fsencode(os.path.relpath(records[name].path, page_path.resolve().parent)))
+        url = format_file_url(get_relative_path(records[name].path.resolve(), page_path.resolve().parent))
         return _ImageLink(name, ", ".join(sorted(records[name].splits)), url)
 
     page = jinja2.Template(TEMPLATE_PATH.read_text(encoding="utf-8"), autoescape=True).render(
@@ -122,7 +124,7 @@ def write_dataset_report(
         statistics=summarize_boxes(annotations, image_size),
         issues_by_kind=issues_by_kind,
         max_issues=MAX_ISSUES_PER_KIND,
-        issues_url=quote(os.fsencode(issues_path.name)),
+        issues_url=format_file_url(Path(issues_path.name)),
         box_crops=_render_box_crops(shown_issues, annotations),
         clean_splits=describe_clean_splits(annotations, groups),
         warnings=describe_leaks(annotations, groups) + describe_small_splits(annotations, groups),

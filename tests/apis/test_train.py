@@ -1,6 +1,7 @@
 """``insulator train`` and ``train_detector``, from the options to the run directory."""
 
 import json
+import multiprocessing
 import os
 import shutil
 import signal
@@ -109,6 +110,16 @@ def test_train_detector_on_a_thread_with_workers_stops_and_resumes_bit_exactly(r
     result = train_detector(result.config_path, resume=result.directory)
     assert result.is_finished and result.checkpoint_path.is_file()
     assert signal.getsignal(signal.SIGINT) is interrupt_handler
+    torch.testing.assert_close(read_weights(result.directory), read_weights(reference_run), rtol=0, atol=0)
+
+
+def test_spawned_loader_worker_gives_the_same_weights(reference_run, synthetic_dataset):
+    """Windows has no fork, so there the dataset is pickled."""
+    options = {**OPTIONS, "train_dataloader.num_workers": 1, "env_cfg.mp_cfg.mp_start_method": "spawn"}
+    try:
+        result = train_detector("ac_yolo_s", synthetic_dataset, epochs=2, image_size=64, cfg_options=options)
+    finally:
+        multiprocessing.set_start_method("fork", force=True)
     torch.testing.assert_close(read_weights(result.directory), read_weights(reference_run), rtol=0, atol=0)
 
 

@@ -1,6 +1,8 @@
 """Training on small defects in large images."""
 
+import mmap
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -12,7 +14,7 @@ from insulator_inspect.structures.roles import assign_roles
 from insulator_inspect.utils.errors import InputError
 from insulator_plugin.apis.config import load_config
 from insulator_plugin.apis.run_planning import TrainingRequest, plan_run
-from insulator_plugin.datasets import cache
+from insulator_plugin.datasets import cache, pyramid
 from insulator_plugin.datasets.annotations.reading import read_annotations
 from insulator_plugin.datasets.annotations.structures import BoxAnnotation, ImageAnnotation
 from insulator_plugin.datasets.dataset import InsulatorDataset
@@ -110,3 +112,13 @@ def test_run_stores_the_detail_scale_and_its_anchors_follow(wide_shots):
     assert limited.fitted.anchors[0][0][0] <= 2 < 8 <= cfg.fitted.anchors[0][0][0]
     with pytest.raises(InputError, match="set max_detail_scale"):
         plan(wide_shots, {"train_dataloader.dataset.detail_scale": 3})
+
+
+def test_compressed_pyramid_with_the_mmap_of_windows(monkeypatch):
+    def map_file(fileno, length, access):
+        return mmap.mmap(fileno, length, access=access)
+
+    monkeypatch.setattr(pyramid, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(pyramid, "mmap", SimpleNamespace(mmap=map_file, ACCESS_READ=mmap.ACCESS_READ))
+    (level,) = pyramid.compress_pyramid([np.full((40, 60, 3), 128, np.uint8)])
+    assert (level.decode_region(np.array([0, 0, 60, 40]))[0] == 128).all()

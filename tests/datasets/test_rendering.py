@@ -50,7 +50,10 @@ def test_boxes_fit_the_pixels_of_strings_and_gaps(backgrounds, monkeypatch):
     assert len(gap_coverages) >= 4 and 0.1 < min(gap_coverages) < np.median(gap_coverages) < 0.85
 
 
-def test_render_writes_each_seeded_scene_on_train_backgrounds(backgrounds, capsys):
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_render_writes_each_seeded_scene_on_train_backgrounds(start_method, backgrounds, capsys, monkeypatch):
+    monkeypatch.setattr("insulator_plugin.datasets.rendering.writer.START_METHOD", start_method)
+    Path("rendered").mkdir()
     assert run_insulator("dataset", "render", "data", "--out", "rendered", "--count", 3, "--seed", 5) == 0
     annotations = read_annotations(Path("rendered"))
     assert (annotations.classes, annotations.splits, annotations.issues) == (

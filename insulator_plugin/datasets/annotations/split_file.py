@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from insulator_inspect.io.tables import escape_formula, read_table
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.files import write_atomically, write_json
+from insulator_inspect.utils.portability import get_relative_path
 
 from .file_index import list_zip_spellings, normalize_split_name
 from .structures import AnnotationSet, ReadPolicy, ValidationIssue
@@ -46,7 +46,7 @@ def write_splits(
     output_directory: Path, annotation_source: AnnotationSource, rows: Iterable[tuple[str, str, str]]
 ) -> None:
     """Write (path, group, split) ``rows``. The path to the data is relative, so the two can move together."""
-    data = Path(os.path.relpath(annotation_source.path.resolve(), output_directory.resolve())).as_posix()
+    data = get_relative_path(annotation_source.path.resolve(), output_directory.resolve()).as_posix()
     source = dict(data=data, classes=list(annotation_source.classes), rename=dict(annotation_source.rename))
     write_json(
         output_directory / "source.json", {**source, "size_mismatch": annotation_source.policy.get("size_mismatch")}

@@ -10,6 +10,7 @@ from insulator_inspect.io.images import UnreadableImageError
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.files import write_text_atomically
 from insulator_inspect.utils.parallel import map_with_progress
+from insulator_inspect.utils.portability import get_relative_path
 
 REPORT_FORMAT = "review"
 _SPLIT_ORDER = {"train": 0, "val": 1, "test": 2}
@@ -112,7 +113,7 @@ class AnnotationSet:
         """Return a name that is unique in this set, and does not change when the dataset moves."""
         if record.name:
             return f"{record.dataset_index}:{record.name}" if record.dataset_index else record.name
-        return record.path.relative_to(self.root, walk_up=True).as_posix()
+        return get_relative_path(record.path, self.root).as_posix()
 
     def get_split(self, name: str) -> list[ImageAnnotation]:
         """Return the images of a split. ``all`` is every image."""

@@ -2,6 +2,7 @@
 
 import math
 import multiprocessing
+import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from insulator_inspect.utils.parallel import get_cpu_count, map_with_progress
 
 from ..annotations.structures import ImageAnnotation
 from ..annotations.writers import check_empty_directory
+from ..cache import IMAGE_CACHE
 from ..synthetic import SYNTHETIC_MARKER
 from ..tile import MIN_BOX_SIDE_PX
 from .scenes import SCENE_SIZE_PX, read_background, render_scene
@@ -27,15 +29,24 @@ from .scenes import SCENE_SIZE_PX, read_background, render_scene
 RENDERED_CLASSES = ("insulator", "missing-disc")
 JPEG_QUALITY = 88
 MAX_SCENES_PER_TASK = 32
+MAX_WINDOWS_WORKERS = 61  # the limit of ProcessPoolExecutor
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"  # Windows has no fork, and on macOS it is unsafe
+
+
+def _initialize_worker(cache_mb: float) -> None:
+    cv2.setNumThreads(1)
+    IMAGE_CACHE.resize(cache_mb)
 
 
 @contextmanager
-def _fork_workers(worker_count: int) -> Iterator[ProcessPoolExecutor]:
-    """Yield a pool of single-threaded processes that share this process's image cache."""
+def _start_workers(worker_count: int) -> Iterator[ProcessPoolExecutor]:
+    """Yield a pool of single-threaded processes that share this process's image cache, or else divide its capacity."""
     thread_count = cv2.getNumThreads()
     cv2.setNumThreads(1)  # OpenCV's thread pool does not survive a fork
+    cache_mb = IMAGE_CACHE.max_mb / (1 if START_METHOD == "fork" else worker_count)
+    context = multiprocessing.get_context(START_METHOD)
     try:
-        with ProcessPoolExecutor(worker_count, multiprocessing.get_context("fork")) as pool:
+        with ProcessPoolExecutor(worker_count, context, _initialize_worker, (cache_mb,)) as pool:
             yield pool
     finally:
         cv2.setNumThreads(thread_count)
@@ -73,13 +84,13 @@ def write_rendered_dataset(
     if not backgrounds:
         raise InputError("No training image is fully annotated, so no background can be cropped.")
     check_empty_directory(output_directory)
-    worker_count = min(get_cpu_count(), count)
+    worker_count = min(get_cpu_count(), count, MAX_WINDOWS_WORKERS if sys.platform == "win32" else count)
     tasks = batched(range(count), min(math.ceil(count / worker_count), MAX_SCENES_PER_TASK), strict=False)
-    if count > len(backgrounds):  # otherwise the workers would decode fewer images than this does
+    if START_METHOD == "fork" and count > len(backgrounds):  # else the workers would decode fewer images than this does
         map_with_progress(lambda record: len(read_background(record)), backgrounds, "Reading images")
     with (
         write_atomically(output_directory.resolve()) as temp_path,
-        _fork_workers(worker_count) as pool,
+        _start_workers(worker_count) as pool,
     ):
         for kind in ("images", "labels"):
             (temp_path / kind / "train").mkdir(parents=True)
