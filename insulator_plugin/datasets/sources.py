@@ -8,8 +8,8 @@ from insulator_inspect.io.tables import read_table
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.files import get_cache_directory, write_atomically
 
+from .annotations.class_lists import has_class_names
 from .annotations.file_index import FileIndex
-from .annotations.layout import find_data_yaml, read_class_names
 from .annotations.split_file import AnnotationSource, write_splits
 from .archive import download_zip, unpack_if_zip
 from .synthetic import SYNTHETIC_MARKER, write_scenes
@@ -32,7 +32,7 @@ def _is_published_idd(archive: Path) -> bool:
     file_index = FileIndex(unpack_if_zip(archive))
     if 2 * len(_list_idd_rows(file_index)) <= len(file_index.images) or file_index.filter_by_suffix(".xml", ".json"):
         return False
-    return read_class_names(file_index, find_data_yaml(file_index)) is None
+    return not has_class_names(file_index)
 
 
 def _write_idd_split(archive: Path, split_directory: Path) -> Path:

@@ -8,9 +8,10 @@ from insulator_inspect.report.reading import is_report_directory
 from insulator_inspect.structures.roles import assign_roles, normalize_class_name
 from insulator_inspect.utils.errors import InputError
 
+from .annotations.class_lists import MissingClassNamesError
 from .annotations.readers.raw_annotation import UnknownRenameError
 from .annotations.readers.report import find_reviewed_images
-from .annotations.reading import MissingClassNamesError, read_annotations
+from .annotations.reading import read_annotations
 from .annotations.split_file import AnnotationSource
 from .annotations.structures import AnnotationSet, ReadPolicy
 from .mixing import DatasetOptions, list_union_classes, read_datasets, resolve_annotation_source

@@ -1,4 +1,4 @@
-"""A dataset's metadata files: its class names, and the split of each image."""
+"""A dataset's metadata files: its data.yaml, and the split of each image."""
 
 import math
 import re
@@ -14,7 +14,6 @@ from insulator_inspect.utils.errors import InputError
 from .file_index import FileIndex, normalize_split_name
 from .structures import ValidationIssue
 
-NAMES_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels", "labels.txt")
 STANDARD_SPLITS = ("train", "val", "test")
 NO_SPLIT = "default"  # CVAT's subset for a task that has none
 _DATASET_KEY = re.compile(rb"\b(names|train)\b[\"']?\s*:", re.I)
@@ -69,23 +68,6 @@ def find_data_yaml(file_index: FileIndex) -> Path | None:
             f"{file_index.root}: holds both {matches[0]} and {matches[1]}; give the one you mean as the data"
         )
     return matches[0] if matches else None
-
-
-def read_class_names(file_index: FileIndex, data_yaml: Path | None) -> dict[str, str] | None:
-    """Return YOLO's class names by id, from ``data_yaml`` or a names file, or None."""
-    if data_yaml and (names := read_yaml(data_yaml).get("names")):
-        by_id = dict(enumerate(names)) if isinstance(names, list) else names
-        if isinstance(by_id, str) or not all(str(i).isdigit() and isinstance(n, str) for i, n in by_id.items()):
-            raise InputError(f"{data_yaml}: names must be a list, or a map from class id to name")
-        return {str(int(i)): by_id[i] for i in sorted(by_id, key=int)}
-    lists = {
-        tuple(line.strip() for line in read_text(path).splitlines() if line.strip()): path
-        for path in file_index.files
-        if path.name.lower() in NAMES_FILES
-    }
-    if len(lists) > 1:
-        raise InputError("{} and {} list different classes; give the right list with --classes".format(*lists.values()))
-    return {str(i): name for i, name in enumerate(next(iter(lists)))} if lists else None
 
 
 def infer_split_from_path(path: Path, root: Path) -> str | None:

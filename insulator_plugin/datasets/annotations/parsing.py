@@ -8,6 +8,7 @@ from xml.etree.ElementTree import ParseError
 
 from insulator_inspect.utils.errors import InputError
 
+from .class_lists import NAMES_FILES
 from .file_index import FileIndex
 from .readers.coco import read_coco
 from .readers.dialects import UnsupportedFormatError, reject_json_dialect
@@ -34,7 +35,7 @@ def _parse_file(path: Path, file_index: FileIndex, yolo_reader: YoloReader) -> l
         return raw_annotations
     if not file_index.has_image(path.stem):
         return yolo_reader.read_file(path) if _YOLO_ROW.match(path.read_bytes()) else None
-    if (raw_annotations := yolo_reader.read_file(path)) is None:
+    if (raw_annotations := yolo_reader.read_file(path)) is None and path.name.lower() not in NAMES_FILES:
         raise ValueError("has no YOLO row: a class id and four or more numbers")
     return raw_annotations
 

@@ -15,6 +15,7 @@ from insulator_inspect.utils.files import get_file_state
 from ..archive import unpack_if_zip
 from . import layout
 from .box_validation import add_valid_boxes
+from .class_lists import ClassList, LabelLocation, assign_class_lists, read_declared_list
 from .coordinate_frames import FrameResolver, PairedAnnotation
 from .file_index import FileIndex
 from .parsing import parse_annotation_files
@@ -25,19 +26,37 @@ from .structures import AnnotationSet, ImageAnnotation, ReadPolicy, ValidationIs
 from .unlabeled import select_negatives
 
 
-class MissingClassNamesError(InputError):
-    """A YOLO dataset has no names file, and no names were given."""
+def _apply_class_list(raw_annotation: RawAnnotation, class_list: ClassList) -> None:
+    """Replace YOLO's class ids by their names."""
+    names = class_list.names
+    for box in raw_annotation.boxes:
+        if box.label not in names:
+            error = ValueError(f"class id {box.label}, but the names are {list(names.values())}")
+            raw_annotation.add_parse_error(box.source, error)
+    raw_annotation.boxes = [box._replace(label=names[box.label]) for box in raw_annotation.boxes if box.label in names]
 
 
-def _apply_class_names(raw_annotations: list[RawAnnotation], names: dict[str, str]) -> None:
-    """Replace YOLO's class ids by ``names``."""
-    for raw_annotation in raw_annotations:
-        for box in raw_annotation.boxes:
-            if box.label not in names:
-                error = ValueError(f"class id {box.label}, but the names are {list(names.values())}")
-                raw_annotation.add_parse_error(box.source, error)
-        known_boxes = [box for box in raw_annotation.boxes if box.label in names]
-        raw_annotation.boxes = [box._replace(label=names[box.label]) for box in known_boxes]
+def _name_yolo_classes(
+    by_image: Mapping[Path, list[RawAnnotation]],
+    file_index: FileIndex,
+    declared_list: ClassList | None,
+    issues: list[ValidationIssue],
+) -> list[str]:
+    """Apply the class list of each YOLO file, and return the normalized names of all the lists, in order."""
+    located = [
+        (raw_annotation, LabelLocation(raw_annotation.source.parent, image.parent))
+        for image, paired in by_image.items()
+        for raw_annotation in paired
+        if raw_annotation.format == "yolo"
+    ]
+    label_files = {raw_annotation.source for raw_annotation, _ in located}
+    located = [item for item in located if item[0].boxes] or located  # a directory of negatives needs no list
+    locations = sorted({location for _, location in located})
+    class_lists = assign_class_lists(file_index, locations, label_files, declared_list, issues)
+    for raw_annotation, location in located:
+        _apply_class_list(raw_annotation, class_lists[location])
+    all_lists = [declared_list, *class_lists.values()] if declared_list else class_lists.values()
+    return [name for class_list in all_lists for name in class_list.normalized_names]
 
 
 def _index_dataset(path: Path) -> tuple[FileIndex, Path | None]:
@@ -111,16 +130,9 @@ def _parse_dataset(
     raw_annotations = [raw_annotation for paired in by_image.values() for raw_annotation in paired]
 
     declared_classes = []
-    yolo_annotations = [raw_annotation for raw_annotation in raw_annotations if raw_annotation.format == "yolo"]
-    if label_format == "yolo" or any(raw_annotation.boxes for raw_annotation in yolo_annotations):
-        given_names = {str(class_id): name for class_id, name in enumerate(source.classes)}
-        names = given_names or layout.read_class_names(file_index, data_yaml)
-        if not names:
-            raise MissingClassNamesError(
-                f"{file_index.root}: YOLO labels but no data.yaml or classes.txt; name them with --classes"
-            )
-        _apply_class_names(yolo_annotations, names)
-        declared_classes = [normalize_class_name(name) for name in names.values()]
+    if label_format == "yolo" or any(raw.format == "yolo" and raw.boxes for raw in raw_annotations):
+        declared_list = read_declared_list(source.classes, data_yaml)
+        declared_classes = _name_yolo_classes(by_image, file_index, declared_list, issues)
     issues += [issue for raw_annotation in raw_annotations for issue in raw_annotation.issues]
     raw_boxes = [box for raw in raw_annotations for box in raw.boxes + raw.crowds]
     rename = check_rename(

@@ -268,3 +268,15 @@ def test_roboflow_export_is_clipped(real_data, tmp_path):
     shutil.copyfile(real_data / "label_samples/roboflow_voc_xmax413.xml", tmp_path / "a.xml")
     write_image(tmp_path / "a.jpg", create_texture(0, (412, 412)))
     assert max(xyxy[2] for _, xyxy in list_boxes(read_valid_dataset(tmp_path, {}))) == 412
+
+
+@pytest.mark.parametrize("ids", [dict(category_id=[1]), dict(category_id=1.0), dict(category_id=["1"], image_id=[0])])
+def test_coco_id_may_be_a_float_or_a_list_of_one(tmp_path, ids):
+    annotations = read_annotations(write_files(tmp_path, {"a.jpg": None, "labels.json": build_coco(**ids)}))
+    assert (annotations.issues, [box[:2] for box in annotations.records[0].boxes]) == ([], [BOX])
+
+
+def test_coco_box_with_two_categories_is_refused(tmp_path):
+    content = build_coco(categories=((1, "broken"), (2, "nest")), category=[1, 2])
+    with pytest.raises(InputError, match=r"annotation 1.*category \[1, 2\]"):
+        read_annotations(write_files(tmp_path, {"a.jpg": None, "labels.json": content})).check_valid()

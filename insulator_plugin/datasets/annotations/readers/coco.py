@@ -34,6 +34,13 @@ def _is_crowd(annotation: dict) -> bool:
     return str(flag).lower() in ("1", "1.0", "true")
 
 
+def _parse_id(value: Any) -> str:
+    """Return the key of an image's or a category's ID. Converters also write 7 as "7", 7.0 and [7]."""
+    if isinstance(value, list) and len(value) == 1:
+        [value] = value
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def _parse_box(annotation: dict) -> tuple[float, ...]:
     """Return the xyxy box from ``bbox``, or from ``segmentation`` if ``bbox`` is missing or empty."""
     segmentation = annotation.get("segmentation")
@@ -60,20 +67,20 @@ def read_coco(path: Path, content: Any) -> list[RawAnnotation] | None:
     """Return the annotations of each image in the parsed JSON ``content``, or None if it is not COCO detection data."""
     if not _is_detection_file(content):
         return None
-    names = {str(category["id"]): category["name"] or "" for category in content["categories"]}
+    names = {_parse_id(category["id"]): category["name"] or "" for category in content["categories"]}
     raw_annotations = {}
     for image in content["images"]:
         size_wh = parse_declared_size(image.get("width"), image.get("height"))
-        raw_annotations[str(image["id"])] = RawAnnotation(path, "coco", str(image["file_name"]).strip(), size_wh)
+        raw_annotations[_parse_id(image["id"])] = RawAnnotation(path, "coco", str(image["file_name"]).strip(), size_wh)
     if len(raw_annotations) < len(content["images"]) or len(names) < len(content["categories"]):
         raise ValueError("two images or two categories share an id")
     for number, annotation in enumerate(content["annotations"] or (), 1):
-        if (raw_annotation := raw_annotations.get(str(annotation["image_id"]))) is None:
+        if (raw_annotation := raw_annotations.get(_parse_id(annotation["image_id"]))) is None:
             raise ValueError(f"annotation {number} is for image {annotation['image_id']}, which is not listed")
         source = f"{path}, annotation {number}"
         try:
             xyxy = _parse_box(annotation)
-            if (name := names.get(str(annotation["category_id"]))) is None:
+            if (name := names.get(_parse_id(annotation["category_id"]))) is None:
                 raise ValueError(f"category {annotation['category_id']} is not listed")
         except PARSE_ERRORS as error:
             raw_annotation.add_parse_error(source, error)
