@@ -48,7 +48,7 @@ def _build_parser() -> argparse.ArgumentParser:
     add("--previous", type=Path, metavar="REPORT", help="compare with this report of an earlier flight")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--min-score", type=float, metavar="S", help="one score threshold for every class, from 0 to 1")
-    add("--recall", type=float, metavar="R", help="use the thresholds with this defect recall on val")
+    add("--recall", type=float, metavar="R", help="lower the defect thresholds to reach this recall on val")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--fast", dest="mode", action="store_const", const="fast", help="one full-frame pass, without refinement")
     add("--tiles", dest="mode", action="store_const", const="tiles", help="also search tiles at full resolution")
@@ -98,6 +98,9 @@ def _run(args: argparse.Namespace) -> int:
     inspector = Inspector(
         args.model, args.mode or "closer", args.min_score, args.recall, args.engine, worker_count, args.thermal
     )
+    if args.recall and (limits := inspector.info.find_recall_limits(inspector.mode, args.recall)):
+        limits_text = ", ".join(f"{name} {percent}%" for name, percent in limits.items())
+        print(f"At their lowest thresholds, these classes stay below --recall {args.recall:g} on val: {limits_text}")
     summary = inspect_flight(
         inspector,
         flight,

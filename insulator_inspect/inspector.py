@@ -27,7 +27,7 @@ class Inspector:
         model: An ONNX file from ``insulator export``.
         mode: ``fast``, ``closer`` or ``tiles``.
         min_score: One score threshold for every class, in place of the model's.
-        recall: Use the defect thresholds that reached this recall on val.
+        recall: Lower each defect class's threshold until it reaches this recall on val, or its maximum.
         engine: The runtime, or ``auto``.
         workers: Images inspected concurrently; by default one per core. With 1, all cores work on one image.
         inspect_thermal: Whether to inspect thermal images, which otherwise have the status ``not_inspected``.

@@ -1,6 +1,7 @@
 """The metadata of an exported ONNX model. docs/formats.md describes each key."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -14,6 +15,10 @@ BUNDLED_MODEL = Path(__file__).parents[1] / "inspector.onnx"
 MIN_STRING_SIZE_RATIO = 0.5  # of a whole-string class's median diagonal, to that of the smallest insulator class
 
 
+def _convert_to_percent(recall: float) -> int:
+    return max(math.ceil(round(100 * recall, 6)), 1)  # 100 * 0.07 is slightly above 7
+
+
 @dataclass
 class Calibration:
     """The score thresholds of one mode, by class, as measured on val."""
@@ -23,6 +28,7 @@ class Calibration:
     uncalibrated: list[str] = field(default_factory=list)  # classes for which val could not choose a threshold
     healthy_image_count: int = 0
     false_alarm_rate: float | None = None  # the fraction of those images that the thresholds flag
+    inherited: list[str] = field(default_factory=list)  # classes that keep a threshold chosen on other data
 
 
 @dataclass
@@ -81,13 +87,21 @@ class ModelInfo:
         whole_strings = [self.classes.index(name) for name in self.standalone_defects if self.is_string_sized(name)]
         return self.get_labels_with_role("insulator") + whole_strings
 
+    def get_calibration(self, mode: str) -> Calibration:
+        """Return the calibration of ``mode``. The mode ``tiles`` shares that of the default mode."""
+        return self.calibration["fast" if mode == "fast" else "closer"]
+
     def get_thresholds(self, mode: str, recall: float | None = None) -> dict[str, float]:
-        """Return the default thresholds or, for defects, those that reached ``recall`` on val."""
-        calibration = self.calibration["fast" if mode == "fast" else "closer"]
+        """Return the default thresholds, with each defect's lowered to reach ``recall`` on val, as far as it can."""
+        calibration = self.get_calibration(mode)
         thresholds = dict(calibration.thresholds)
-        for name in (self.classes[label] for label in self.get_labels_with_role("defect") if recall):
-            scores, percent = calibration.by_recall[name], max(round(100 * (recall or 0)), 1)
-            if percent > len(scores):
-                raise InputError(f"recall {recall}: on val, this model found only {len(scores)}% of '{name}'")
-            thresholds[name] = scores[percent - 1]
+        if recall:
+            for name in (self.classes[label] for label in self.get_labels_with_role("defect")):
+                thresholds[name] = min([thresholds[name], *calibration.by_recall[name][: _convert_to_percent(recall)]])
         return thresholds
+
+    def find_recall_limits(self, mode: str, recall: float) -> dict[str, int]:
+        """Return the maximum recall on val, in percent, of each defect class that cannot reach ``recall``."""
+        by_recall = self.get_calibration(mode).by_recall
+        names = (self.classes[label] for label in self.get_labels_with_role("defect"))
+        return {name: len(by_recall[name]) for name in names if len(by_recall[name]) < _convert_to_percent(recall)}

@@ -19,7 +19,7 @@ from insulator_inspect.utils.errors import InputError, OperationFailedError
 from insulator_inspect.utils.files import write_atomically
 from insulator_inspect.utils.parallel import get_cpu_count, map_with_progress
 
-from ..datasets.annotations.structures import AnnotationSet, ImageAnnotation
+from ..datasets.annotations.structures import ImageAnnotation
 from ..datasets.detail_scale import compute_median_box_sizes
 from ..datasets.enclosure import compute_enclosed_fractions
 from ..datasets.fingerprint import compute_fingerprint
@@ -32,7 +32,9 @@ from ..evaluation.matching import EvaluationSample, compute_map, match_detection
 from ..export import graph
 from ..export.calibration import DEFAULT_FALSE_ALARM_RATE, calibrate_thresholds
 from ..export.destinations import check_destinations
+from ..export.inheritance import convert_stored_thresholds, find_shipped_export
 from ..export.verification import verify_exported_boxes
+from ..model_zoo import is_zoo_checkpoint
 from .inference import TrainedDetector
 
 MAX_INT8_LOSS = 3.0  # mAP50 on val
@@ -69,10 +71,8 @@ def _resolve_roles(detector: TrainedDetector, dataset_spec: DatasetSpec) -> dict
     return {name: str(role) for name, role in roles.items()}
 
 
-def _read_calibration_images(
-    calibration_data: Sequence[str | Path], negatives: Sequence[str | Path], info: ModelInfo
-) -> list[ImageAnnotation]:
-    """Return the val images of further datasets, and unlabeled images that have no defect."""
+def _read_calibration_images(calibration_data: Sequence[str | Path], info: ModelInfo) -> list[ImageAnnotation]:
+    """Return the val images of further datasets."""
     records = []
     for source in calibration_data:
         annotations = DatasetSpec(str(source)).read_annotations()
@@ -82,10 +82,14 @@ def _read_calibration_images(
                 f"--calibration-data {source}: has {annotations.classes}, but the model has {info.classes}"
             )
         records += annotations.get_split("val")
+    return records
+
+
+def _list_negatives(negatives: Sequence[str | Path]) -> list[ImageAnnotation]:
     sources = discover_inputs([Path(path) for path in negatives]).sources if negatives else []
     if video := next((source for source in sources if source.is_video), None):
         raise InputError(f"--negatives {video.path}: expected images, got a video")
-    return records + [ImageAnnotation(source.path, (0, 0)) for source in sources]
+    return [ImageAnnotation(source.path, (0, 0)) for source in sources]
 
 
 def _predict_both_modes(detector: OnnxDetector, info: ModelInfo, record: ImageAnnotation) -> list[EvaluationSample]:
@@ -120,15 +124,12 @@ def _ignore_unlabeled_insulators(sample: EvaluationSample, info: ModelInfo) -> E
 
 
 def _complete_derived_config(
-    derived_config: DerivedConfig, roles: dict[str, str], annotations: AnnotationSet, is_default_data: bool
+    derived_config: DerivedConfig, roles: dict[str, str], train: Sequence[ImageAnnotation], is_training_data: bool
 ) -> DerivedConfig:
     """Return a copy with ``roles``, and with the statistics that an older checkpoint lacks."""
-    train, fractions = annotations.get_split("train"), derived_config.enclosed_fractions
+    fractions = derived_config.enclosed_fractions
     box_sizes = compute_median_box_sizes(train, roles, derived_config.image_size) | derived_config.box_sizes
-    # Other data says nothing about how the model draws its boxes.
-    if not fractions and (
-        is_default_data or compute_fingerprint(annotations).images_sha256 == derived_config.images_sha256
-    ):
+    if not fractions and is_training_data:  # other data says nothing about how the model draws its boxes
         fractions = compute_enclosed_fractions(train, derived_config.classes)
     return replace(derived_config, roles=dict(roles), box_sizes=box_sizes, enclosed_fractions=fractions)
 
@@ -147,7 +148,7 @@ def export_onnx(
     calibration_data: Sequence[str | Path] = (),
     negatives: Sequence[str | Path] = (),
     false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE,
-    limits: str = "",
+    limits: str | None = None,
 ) -> ExportResult:
     """Write ``detector`` as one ONNX file for ``insulator-inspect``, only if every check passes.
 
@@ -160,7 +161,8 @@ def export_onnx(
         calibration_data: Further datasets, whose val splits are also used to choose the thresholds.
         negatives: Images with no defect, or directories of them, which need no labels.
         false_alarm_rate: The maximum fraction of the images with no defect that the thresholds may flag.
-        limits: A statement of what the model can and cannot find, which reports show.
+        limits: A statement of what the model can and cannot find, which reports show. By default, the bundled
+            model's checkpoint keeps its own.
     """
     output_path, share_path = Path(output_path), Path(share_path) if share_path else None
     dataset_spec = data if isinstance(data, DatasetSpec) else DatasetSpec(str(data) if data else None)
@@ -176,9 +178,17 @@ def export_onnx(
     roles = _resolve_roles(detector, dataset_spec)
     annotations, dataset_options = detector.read_annotations(dataset_spec)
     train, val = annotations.get_split("train"), annotations.get_split("val")
-    info = build_model_info(_complete_derived_config(derived_config, roles, annotations, not dataset_spec.source))
-    info.nms_iou, info.weights, info.limits = head.test_cfg.nms.iou_threshold, "int8" if int8 else "fp16", limits
-    records = val + _read_calibration_images(calibration_data, negatives, info)
+    is_run_data = not dataset_spec.source and not is_zoo_checkpoint(detector.checkpoint_path)
+    is_training_data = is_run_data or compute_fingerprint(annotations).images_sha256 == derived_config.images_sha256
+    shipped_info = find_shipped_export(detector.checkpoint_path)
+    # On the training data, the stored thresholds rest on the same boxes that are too few here.
+    stored_thresholds = None if is_training_data else detector.meta.get("thresholds")
+    stored_calibration = convert_stored_thresholds(stored_thresholds or {})
+    info = build_model_info(_complete_derived_config(derived_config, roles, train, is_training_data))
+    info.nms_iou, info.weights = head.test_cfg.nms.iou_threshold, "int8" if int8 else "fp16"
+    info.limits = (shipped_info.limits if shipped_info else "") if limits is None else limits
+    negative_records = _list_negatives(negatives)
+    records = val + _read_calibration_images(calibration_data, info) + negative_records
 
     def compute_val_map(samples: Sequence[EvaluationSample]) -> float:
         return compute_map(match_detections(samples[: len(val)], len(info.classes)))
@@ -210,7 +220,10 @@ def export_onnx(
                 _drop_ignored_regions(s) if r.is_partly_checked else s for s, r in zip(samples, records, strict=True)
             ]
             all_samples[len(val) :] = [_ignore_unlabeled_insulators(s, info) for s in samples[len(val) :]]
-            info.calibration[mode] = calibrate_thresholds(all_samples, is_healthy, info, false_alarm_rate)
+            previous = shipped_info.calibration[mode] if shipped_info else stored_calibration
+            info.calibration[mode] = calibrate_thresholds(
+                all_samples, is_healthy, info, false_alarm_rate, previous, len(negative_records)
+            )
         if int8 and map50["checkpoint"] - map50["fast"] > MAX_INT8_LOSS:
             raise OperationFailedError(
                 f"In int8, mAP50 on val falls from {map50['checkpoint']:.1f} to {map50['fast']:.1f}; omit --int8"

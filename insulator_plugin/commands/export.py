@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", dest="output_path", type=Path, required=True, metavar="MODEL.onnx")
     parser.add_argument("--int8", action="store_true", help="8-bit convolutions, calibrated on the training images")
     parser.add_argument("--share", dest="share_path", metavar="MODEL.pth", help="also write the checkpoint in 16 bits")
-    parser.add_argument("--limits", default="", metavar="TEXT", help="what the model can and cannot find, for reports")
+    parser.add_argument("--limits", metavar="TEXT", help="what the model can and cannot find, for reports")
     add = parser.add_argument_group("thresholds").add_argument
     add("--negatives", nargs="+", action="extend", default=[], metavar="PATH", help="unlabeled images with no defect")
     add("--calibration-data", nargs="+", action="extend", default=[], metavar="PATH", help="more datasets with a val")

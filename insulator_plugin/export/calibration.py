@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -51,63 +52,94 @@ def _limit_false_alarms(
 
 def _compute_top_defect_scores(sample: EvaluationSample, thresholds: np.ndarray, rule: FlagRule) -> list[float]:
     """Return the highest score of each defect class that could flag the image, at the insulators' ``thresholds``."""
-    min_scores = thresholds.round(4)
+    min_scores = thresholds.copy()
     min_scores[list(rule.defect_labels)] = 0
     detections = sample.apply_thresholds(min_scores.tolist()).detections
     counted = detections[rule.find_counted_defects(detections)]
     return [float(counted.scores[counted.labels == label].max(initial=0)) for label in rule.defect_labels]
 
 
+def _choose_class_thresholds(
+    matches: Sequence[ClassMatches], loose_matches: Sequence[ClassMatches], info: ModelInfo, previous: Calibration
+) -> Calibration:
+    """Choose each class's threshold by F-score. Without enough evidence, take that of ``previous``, or the default."""
+    calibration, defect_labels = Calibration({}, {}), info.get_labels_with_role("defect")
+    for label, name in enumerate(info.classes):
+        by_recall = compute_thresholds_by_recall(matches[label])
+        if matches[label].is_true_positive[0].sum() >= MIN_TRUE_POSITIVES and compute_map([matches[label]]) >= MIN_AP:
+            class_matches, beta = (loose_matches[label], DEFECT_BETA) if label in defect_labels else (matches[label], 1)
+            threshold = find_best_threshold(class_matches, beta)
+        elif name in previous.thresholds and name not in previous.uncalibrated:
+            threshold, by_recall = previous.thresholds[name], previous.by_recall.get(name, by_recall)
+            calibration.inherited.append(name)
+        else:
+            threshold = DEFAULT_THRESHOLD
+            calibration.uncalibrated.append(name)
+        calibration.thresholds[name], calibration.by_recall[name] = round(threshold, 4), by_recall
+    return calibration
+
+
 def calibrate_thresholds(
-    samples: Sequence[EvaluationSample], is_healthy: Sequence[bool], info: ModelInfo, false_alarm_rate: float
+    samples: Sequence[EvaluationSample],
+    is_healthy: Sequence[bool],
+    info: ModelInfo,
+    false_alarm_rate: float,
+    previous: Calibration | None = None,
+    negative_count: int = 0,
 ) -> Calibration:
     """Choose each class's threshold by F-score, then raise those of defects until few healthy images are flagged.
 
-    A class with fewer than ``MIN_TRUE_POSITIVES`` gets ``DEFAULT_THRESHOLD`` and is listed as uncalibrated. With fewer
-    than ``MIN_HEALTHY_IMAGES``, no false-alarm rate is enforced or recorded.
+    A class with fewer than ``MIN_TRUE_POSITIVES`` keeps its ``previous`` calibration, or else gets
+    ``DEFAULT_THRESHOLD`` and is listed as uncalibrated. With fewer than ``MIN_HEALTHY_IMAGES``, no false-alarm rate is
+    enforced or measured.
 
     Args:
         samples: The ground truth and the detections of each image, in one mode.
-        is_healthy: For each sample, whether the image is known to have no defect.
+        is_healthy: For each sample, whether the image has no labeled defect.
         info: The model's classes and roles.
         false_alarm_rate: The maximum fraction of healthy images that ``info.flag_rule`` flags.
+        previous: The model's calibration on other data.
+        negative_count: How many of the last ``samples`` are stated to have no defect of any class. Only they can raise
+            an inherited threshold, because data that cannot calibrate a class may leave it unlabeled.
     """
     samples, class_count = [sample.select_top_class() for sample in samples], len(info.classes)
-    defect_labels = info.get_labels_with_role("defect")
     matches, loose_matches = match_detections(samples, class_count), match_detections(samples, class_count, DEFECT_IOU)
-    thresholds, uncalibrated = np.full(class_count, DEFAULT_THRESHOLD), []
-    for label, name in enumerate(info.classes):
-        class_matches, beta = (loose_matches[label], DEFECT_BETA) if label in defect_labels else (matches[label], 1)
-        if matches[label].is_true_positive[0].sum() < MIN_TRUE_POSITIVES or compute_map([matches[label]]) < MIN_AP:
-            uncalibrated.append(name)
-        else:
-            thresholds[label] = find_best_threshold(class_matches, beta)
-
+    previous = previous or Calibration({}, {})
+    calibration = _choose_class_thresholds(matches, loose_matches, info, previous)
     healthy_samples = [sample for sample, healthy in zip(samples, is_healthy, strict=True) if healthy]
-    measured_rate = None
-    if len(healthy_samples) >= MIN_HEALTHY_IMAGES:
-        top_scores = np.array([_compute_top_defect_scores(s, thresholds, info.flag_rule) for s in healthy_samples])
-        defect_matches = [loose_matches[label] for label in defect_labels]
-        max_flagged = math.floor(false_alarm_rate * len(healthy_samples))
-        thresholds[defect_labels] = _limit_false_alarms(
-            thresholds[defect_labels], top_scores, defect_matches, max_flagged
-        )
-        measured_rate = round(float((top_scores >= thresholds[defect_labels].round(4)).any(1).mean()), 4)
-    return Calibration(
-        thresholds=dict(zip(info.classes, thresholds.round(4).tolist(), strict=True)),
-        by_recall={name: compute_thresholds_by_recall(m) for name, m in zip(info.classes, matches, strict=True)},
-        uncalibrated=uncalibrated,
-        healthy_image_count=len(healthy_samples),
-        false_alarm_rate=measured_rate,
-    )
+    calibration.healthy_image_count = len(healthy_samples)
+    if len(healthy_samples) < MIN_HEALTHY_IMAGES:
+        is_unchanged = calibration.inherited == info.classes and previous.false_alarm_rate is not None
+        return replace(previous, inherited=calibration.inherited) if is_unchanged else calibration
+
+    rule, thresholds = info.flag_rule, np.array(list(calibration.thresholds.values()))
+    defect_labels = list(rule.defect_labels)
+    defect_names = [info.classes[label] for label in defect_labels]
+    top_scores = np.array([_compute_top_defect_scores(sample, thresholds, rule) for sample in healthy_samples])
+    false_scores = top_scores.copy()
+    false_scores[: len(healthy_samples) - negative_count, np.isin(defect_names, calibration.inherited)] = -1
+    defect_matches = [loose_matches[label] for label in defect_labels]
+    max_flagged = math.floor(false_alarm_rate * len(healthy_samples))
+    raised = _limit_false_alarms(thresholds[defect_labels], false_scores, defect_matches, max_flagged).round(4)
+    calibration.thresholds.update(zip(defect_names, raised.tolist(), strict=True))
+    calibration.false_alarm_rate = round(float((top_scores >= raised).any(1).mean()), 4)
+    return calibration
 
 
 def describe_calibration(calibration: Calibration) -> list[str]:
     """Return sentences that say what the thresholds rest on, and what they do not."""
-    chosen = {name: score for name, score in calibration.thresholds.items() if name not in calibration.uncalibrated}
-    lines = []
-    if chosen:
-        lines.append(f"Thresholds chosen on val: {', '.join(f'{name} {score:.2f}' for name, score in chosen.items())}.")
+
+    def format_thresholds(names: Sequence[str]) -> str:
+        return ", ".join(f"{name} {calibration.thresholds[name]:.2f}" for name in names)
+
+    lines, other_names = [], {*calibration.uncalibrated, *calibration.inherited}
+    if chosen := [name for name in calibration.thresholds if name not in other_names]:
+        lines.append(f"Thresholds chosen on val: {format_thresholds(chosen)}.")
+    if calibration.inherited:
+        lines.append(
+            "From the model's own calibration, since this val has too few of their boxes: "
+            f"{format_thresholds(calibration.inherited)}."
+        )
     if calibration.uncalibrated:
         lines.append(
             f"Not calibrated: {', '.join(calibration.uncalibrated)}. On val, the model finds fewer than "

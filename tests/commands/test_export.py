@@ -1,3 +1,5 @@
+import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +10,14 @@ from helpers import read_error_line, run_insulator, run_train
 from stored_formats.fixtures import FIXTURE_DIRECTORY
 
 from insulator_inspect import Inspector
+from insulator_inspect.inference.model_info import BUNDLED_MODEL
 from insulator_inspect.inference.onnx_detector import OnnxDetector
 from insulator_inspect.io.images import read_image
 from insulator_plugin.apis.inference import TrainedDetector
 from insulator_plugin.engine.checkpoint import read_checkpoint, write_checkpoint
 from insulator_plugin.export import graph
+from insulator_plugin.export.inheritance import find_shipped_export
+from insulator_plugin.model_zoo import MODEL_ZOO
 
 
 def run_export(run, *options, out="model.onnx"):
@@ -109,3 +114,21 @@ def test_other_detectors_are_refused(synthetic_dataset, capsys):
     assert run_train("retinanet", synthetic_dataset, "run", "--epochs", 1, "--from-scratch", options=options) == 0
     assert run_export(Path("run")) == 2
     assert "cannot be exported" in read_error_line(capsys)
+
+
+def test_bundled_models_checkpoint_keeps_its_calibration_and_limits(synthetic_dataset):
+    shutil.copy(MODEL_ZOO["inspector_slim"].checkpoint, "copy.pth")
+    assert run_insulator("export", "inspector_slim", "copy.pth", "--data", synthetic_dataset, "--out", "a.onnx") == 0
+    info, bundled_info = OnnxDetector(Path("a.onnx")).info, OnnxDetector(BUNDLED_MODEL).info
+    assert info.limits == bundled_info.limits != ""
+    assert info.standalone_defects == bundled_info.standalone_defects
+    for mode, recall in product(("fast", "closer"), (None, 0.8)):
+        assert info.get_thresholds(mode, recall) == bundled_info.get_thresholds(mode, recall)
+    assert find_shipped_export(MODEL_ZOO["inspector"].checkpoint) is None
+
+
+def test_checkpoint_keeps_its_thresholds_on_other_data(stored_files, synthetic_dataset):
+    assert run_export(Path("run"), "--data", synthetic_dataset) == 0
+    stored_thresholds = read_checkpoint("run/best.pth")["meta"]["thresholds"]
+    assert len(set(stored_thresholds.values())) > 1
+    assert OnnxDetector(Path("model.onnx")).info.get_thresholds("fast") == pytest.approx(stored_thresholds, abs=1e-4)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from blobs import MODEL_INFO
 
+from insulator_inspect.inference.model_info import Calibration
 from insulator_plugin.evaluation.matching import DEFAULT_THRESHOLD, EvaluationSample
 from insulator_plugin.export.calibration import calibrate_thresholds, describe_calibration
 
@@ -65,3 +66,16 @@ def test_no_calibration_is_claimed_without_evidence(samples):
     assert calibration.uncalibrated == MODEL_INFO.classes and calibration.false_alarm_rate is None
     text = " ".join(describe_calibration(calibration))
     assert "Not calibrated" in text and "rate is unknown" in text and "chosen on val" not in text
+
+
+PREVIOUS = Calibration(dict(insulator=0.4, flashover=0.15, broken=0.12), dict(flashover=[0.6, 0.3]), [], 128, 0.08)
+
+
+@pytest.mark.parametrize(("negative_count", "expected_threshold", "expected_rate"), [(0, 0.15, 0.2), (20, 0.5001, 0)])
+def test_class_without_evidence_keeps_its_calibration(negative_count, expected_threshold, expected_rate):
+    healthy = build_samples(FLASHOVER, [0.5] * 4 + [0.01] * 16, False)
+    samples, is_healthy = build_samples(BROKEN, [0.9] * 12, True) + healthy, [False] * 12 + [True] * 20
+    calibration = calibrate_thresholds(samples, is_healthy, STANDALONE_INFO, 0.05, PREVIOUS, negative_count)
+    assert calibration.thresholds == dict(insulator=0.4, flashover=expected_threshold, broken=0.45)
+    assert (calibration.inherited, calibration.uncalibrated) == (["insulator", "flashover"], [])
+    assert (calibration.by_recall["flashover"], calibration.false_alarm_rate) == ([0.6, 0.3], expected_rate)

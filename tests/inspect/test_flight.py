@@ -88,7 +88,7 @@ def test_thresholds_filter_boxes_without_changing_inference(run_inspect, blob_ba
     assert get_statuses(run_inspect("--min-score", 0.99)) == {"a.jpg": "no_insulator_seen"}
     assert blob_backend.calls == 3 * 2
     assert run_inspect("--recall", 0.8)["a.jpg"]["thresholds"] == dict(insulator=0.5, flashover=0.3, broken=0.3)
-    run_inspect("--recall", 0.81, status=2)
+    run_inspect("--recall", 1.1, status=2)
     assert "only 80%" in read_error_line(capsys)
 
 
