@@ -24,8 +24,8 @@ _PROVIDERS = dict(
     cuda=["CUDAExecutionProvider"],
     tensorrt=["TensorrtExecutionProvider", "CUDAExecutionProvider"],
 )
-# CUDA's default precision is TF32. By default, cuDNN times every convolution algorithm for each new input shape,
-# and ROIs have dozens of shapes.
+# By default, cuDNN times every convolution algorithm for each new input shape, and ROIs have dozens of shapes.
+# TF32 is on by default, and has the 10-bit mantissa of fp16.
 _PROVIDER_OPTIONS = dict(CUDAExecutionProvider=dict(cudnn_conv_algo_search="HEURISTIC", use_tf32="0"))
 OPENVINO_CACHE_NAME = "openvino-f32"  # OpenVINO does not key its cache by precision
 CUDA_BATCH_SIZE = 4  # a tile has up to four times the pixels of a square frame
@@ -106,6 +106,11 @@ class OnnxRuntimeBackend:
         if provider not in available_providers:
             raise RuntimeError(f"this build of ONNX Runtime has no {provider}; install onnxruntime-gpu")
         if name != "onnxruntime":
+            from .dequantization import dequantize_graph  # importing onnx would slow the start on a CPU
+
+            model = dequantize_graph(model)
+            if name == "tensorrt":  # its provider has no option for TF32, and reads this whenever it builds an engine
+                os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
             onnxruntime.preload_dlls()  # pip installs CUDA and cuDNN outside the dynamic linker's search path
         provider_options = [_PROVIDER_OPTIONS.get(provider_name, {}) for provider_name in _PROVIDERS[name]]
         self._session = onnxruntime.InferenceSession(model, options, _PROVIDERS[name], provider_options)

@@ -69,7 +69,9 @@ def test_batched_engine_gives_the_boxes_of_single_passes(synthetic_dataset, monk
     paths = sorted(synthetic_dataset.rglob("*.jpg"))[:6]
     image = cv2.vconcat([cv2.resize(read_image(path, 320)[0], (320, 240)) for path in paths])
     image = cv2.resize(image, None, fx=3, fy=3)
-    expected = Inspector(mode="tiles", min_score=0.05, engine="onnxruntime").inspect(image)
+    with monkeypatch.context() as context:
+        context.setattr(backends, "CUDA_BATCH_SIZE", 1)
+        expected = Inspector(mode="tiles", min_score=0.05, engine="cuda").inspect(image)
     batch_sizes, run_backend = [], backends.OnnxRuntimeBackend.__call__
     monkeypatch.setattr(
         backends.OnnxRuntimeBackend,

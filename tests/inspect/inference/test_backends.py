@@ -1,13 +1,16 @@
 """Backend selection on a GPU install, with a mock ONNX Runtime."""
 
+import os
 import sys
 from pathlib import Path
 from unittest import mock
 
+import onnx
 import pytest
 
 from insulator_inspect import InputError
 from insulator_inspect.inference import backends
+from insulator_inspect.inference.model_info import BUNDLED_MODEL
 
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
 
@@ -24,6 +27,7 @@ def runtime(monkeypatch):
     runtime.input.shape = ["batch", "height", "width", 3]
     runtime.get_available_providers.return_value = [TENSORRT, CUDA, CPU]
     runtime.InferenceSession.side_effect = create_session
+    monkeypatch.setattr("os.environ", dict(os.environ))
     monkeypatch.setitem(sys.modules, "onnxruntime", runtime)
     monkeypatch.setattr("importlib.util.find_spec", lambda name: name == "onnxruntime")
     monkeypatch.setattr(backends, "_has_gpu_package", lambda: True)
@@ -50,6 +54,19 @@ def test_gpu_engines_preload_cuda_libraries(runtime, caplog, name, expected_name
 def test_only_cuda_batches_and_only_with_a_dynamic_axis(runtime, name, batch_axis, expected_batch_size):
     runtime.input.shape[0] = batch_axis
     assert create_backend(name).batch_size == expected_batch_size
+
+
+@pytest.mark.parametrize("name", ["auto", "cuda", "tensorrt"])
+def test_gpu_engines_get_a_float_graph_with_the_same_metadata(runtime, name):
+    backends.create_backend(BUNDLED_MODEL.read_bytes(), BUNDLED_MODEL, name, 1, 1)
+    model, _, providers, provider_options = runtime.InferenceSession.call_args.args
+    model = onnx.load_from_string(model)
+    onnx.checker.check_model(model, full_check=True)
+    assert not {"QuantizeLinear", "DequantizeLinear"} & {node.op_type for node in model.graph.node}
+    float_weights = {tensor.name for tensor in model.graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT}
+    assert all(set(node.input[1:]) <= float_weights for node in model.graph.node if node.op_type == "Conv")
+    assert model.metadata_props == onnx.load(BUNDLED_MODEL).metadata_props
+    assert provider_options[providers.index(CUDA)]["use_tf32"] == "0"
 
 
 def test_cpu_engine_does_not_load_cuda(runtime, caplog):
