@@ -27,6 +27,8 @@ SETTINGS = {
     *("custom_imports", "runner_type", "image_size", "from_scratch", "precision", "cache_mb", "loss_gains", "fitted"),
     "compile",
 }
+ADJUSTABLE_SETTINGS = ("precision", "cache_mb")  # a resume may change these
+RUN_SELECTORS = ("resume", "work_dir")  # these keys select the run, and do not configure it
 _DERIVED_KEY = re.compile(r"num_classes|base_sizes|metainfo|^fitted|\.image_size$")
 _TRAIN_LOOP_KEYS = {"type", *inspect.signature(ScheduledTrainLoop).parameters} - {"runner", "dataloader"}
 # An option for one key of a pair resets the other, which the config may have set.
@@ -47,12 +49,22 @@ def _read_config(name: str | Path) -> Config:
         raise InputError(f"{path}: cannot be loaded ({type(error).__name__}: {error})") from error
 
 
-def _apply_options(cfg: Config, options: Mapping[str, Any]) -> None:
+def select_settings(cfg: Config) -> dict[str, Any]:
+    """Return the values of ``cfg`` without its helper variables."""
+    return {key: value for key, value in cfg.to_dict().items() if key in SETTINGS}
+
+
+def expand_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return ``options``, with the resets that they imply."""
     options = dict(options)
     for key, other_key, default in _EXCLUSIVE_KEYS:
         if options.get(key) and options.setdefault(other_key, default):
             raise InputError(f"{key}={options[key]} cannot be used with {other_key}={options[other_key]}")
-    for key, value in options.items():
+    return options
+
+
+def _apply_options(cfg: Config, options: Mapping[str, Any]) -> None:
+    for key, value in expand_options(options).items():
         if key.split(".")[0] not in SETTINGS:
             raise InputError(f"--cfg-options {key}: is not a setting, and would have no effect; see docs/training.md")
         if _DERIVED_KEY.search(key):
@@ -85,7 +97,7 @@ def load_config(config: str | Path | Config, options: Mapping[str, Any] | None =
     if loaded.get("runner_type") != "InsulatorRunner":
         raise InputError(f"{filename}: does not inherit a shipped config; run it with mmyolo's or mmdet's own script")
     migrate_run_config(loaded)
-    settings = {key: value for key, value in loaded.to_dict().items() if key in SETTINGS}
+    settings = select_settings(loaded)
     cfg = Config(
         settings, cfg_text=filename, filename=filename
     )  # without a text it reads the file, which may not exist

@@ -13,17 +13,24 @@ from insulator_inspect.utils.files import write_json
 from insulator_inspect.utils.portability import get_relative_path
 
 from ..datasets.annotations.structures import AnnotationSet
-from ..datasets.fingerprint import compute_fingerprint
+from ..datasets.fingerprint import compute_fingerprint, hash_labels
 from ..datasets.mixing import DatasetOptions, read_datasets, resolve_annotation_source
 from ..datasets.sources import locate_dataset
 from ..datasets.spec import DatasetSpec
 from ..engine.checkpoint import read_checkpoint, write_best_checkpoint
-from ..engine.derived_config import DerivedConfig, apply_data_location, format_override
+from ..engine.derived_config import DerivedConfig, apply_data_location, format_override, remove_local_paths
 from ..engine.stored_run import read_stored_run
-from .config import load_config
-
-_ADJUSTABLE_SETTINGS = ("precision", "cache_mb")
-_RUN_SELECTORS = ("resume", "work_dir")  # these keys select the run, and do not configure it
+from .config import ADJUSTABLE_SETTINGS, RUN_SELECTORS, load_config
+from .config_fingerprint import (
+    ConfigFingerprint,
+    describe_changed_keys,
+    describe_config_change,
+    describe_module_change,
+    flatten_settings,
+    list_changed_keys,
+    overlaps_keys,
+)
+from .run_fingerprint import RunFingerprint, describe_resolved_change, read_run_fingerprint
 
 
 class RunFinishedError(InputError):
@@ -49,21 +56,44 @@ def _find_changed_data_options(dataset_spec: DatasetSpec, derived_config: Derive
     return [name for name, changed in is_changed.items() if changed]
 
 
-def _load_settings(directory: Path, config_name: str, dataset_spec: DatasetSpec, overrides: dict) -> Config:
-    stored_cfg = load_config(directory / "config.py")
+def _describe_config_edit(
+    stored: RunFingerprint, stored_cfg: Config, given_cfg: Config, given: ConfigFingerprint, has_data_option: bool
+) -> str | None:
+    """Return a clause that says what the user changed in the run's config.py, in the given config or in a module."""
+    old = stored["config"]
+    option_keys = old["option_keys"] + given["option_keys"]  # options may be omitted, and _load_settings checks them
+
+    def is_ignored(key: str) -> bool:
+        if key in old["files"] and old["settings"][key] == given["settings"].get(key):
+            return True  # initial weights, which a resume does not read
+        return overlaps_keys(key, option_keys) or (has_data_option and key.endswith("data_root"))
+
+    if change := describe_resolved_change(stored, stored_cfg, []):
+        return change
+    if given_cfg.get("fitted") and remove_local_paths(given_cfg.fitted) == remove_local_paths(stored_cfg.fitted):
+        return describe_resolved_change(stored, given_cfg, option_keys) or describe_module_change(old, given)
+    return describe_config_change(old, given, is_ignored)
+
+
+def _load_settings(
+    directory: Path, stored_cfg: Config, config_name: str, dataset_spec: DatasetSpec, overrides: dict
+) -> Config:
     derived_config = DerivedConfig(**stored_cfg.fitted)
     # The original options are already in config.py, where their values may be rewritten or their keys nested.
     new_overrides = {
         key: value
         for key, value in overrides.items()
-        if key not in _RUN_SELECTORS
-        and (key in _ADJUSTABLE_SETTINGS or format_override(key, value) not in derived_config.overrides)
+        if key not in RUN_SELECTORS
+        and (key in ADJUSTABLE_SETTINGS or format_override(key, value) not in derived_config.overrides)
     }
     cfg = load_config(directory / "config.py", new_overrides)
-    changed = [key for key in cfg if cfg[key] != stored_cfg.get(key) and key not in _ADJUSTABLE_SETTINGS]
+    old, new = flatten_settings(stored_cfg), flatten_settings(cfg)
+    changed = _find_changed_data_options(dataset_spec, derived_config)
     if config_name not in (derived_config.name, "config"):
-        changed.append("config")
-    if changed := changed + _find_changed_data_options(dataset_spec, derived_config):
+        changed.insert(0, f"config, {derived_config.name}")
+    if keys := list_changed_keys(old, new):
+        changed.insert(0, f"{keys[0].split('.')[0]}: {describe_changed_keys(keys, old, new)}")
+    if changed:
         raise InputError(
             f"Cannot resume {directory}: it was started with another {changed[0]}. "
             "Repeat the original options, or use a new --work-dir"
@@ -121,6 +151,16 @@ def _check_data(directory: Path, derived_config: DerivedConfig, annotations: Ann
     return replace(derived_config, **fingerprint._asdict())
 
 
+def _check_ignored_regions(directory: Path, stored: RunFingerprint, datasets: list[DatasetOptions]) -> None:
+    """Compare the labels again, since the hash in a checkpoint omits crowd regions."""
+    annotations = read_datasets(datasets)
+    for split in {"train", "val"} & stored["data"]["labels"].keys() & set(annotations.splits):
+        if hash_labels(annotations.get_split(split)) != stored["data"]["labels"][split]:
+            raise InputError(
+                f"Cannot resume {directory}: {split} labels were changed. Restore them, or use a new --work-dir"
+            )
+
+
 def _check_last_checkpoint(directory: Path) -> None:
     last_path, best_path, history_path = (directory / name for name in ("last.pth", "best.pth", "history.json"))
     if not last_path.exists():
@@ -136,14 +176,27 @@ def _check_last_checkpoint(directory: Path) -> None:
         write_best_checkpoint(best_path, checkpoint)  # the run was killed between its first last.pth and best.pth
 
 
-def plan_resumed_run(directory: Path, config_name: str, dataset_spec: DatasetSpec, overrides: dict) -> Config:
-    """Return the config with which the run in ``directory`` continues. ``dataset_spec`` may give moved data."""
+def plan_resumed_run(
+    directory: Path, given_cfg: Config, given: ConfigFingerprint, dataset_spec: DatasetSpec, overrides: dict
+) -> Config:
+    """Return the config with which the run in ``directory`` continues.
+
+    Args:
+        directory: The run directory.
+        given_cfg: The command's config, which must be the one that the run was started with, or its config.py.
+        given: The fingerprint of ``given_cfg``.
+        dataset_spec: The command's data options. They may give moved data.
+        overrides: The options that were applied to ``given_cfg``.
+    """
     if (run := read_stored_run(directory / "config.py")) is None:
         raise InputError(
             f"Cannot resume {directory}: it has a checkpoint, but no config.py written by train. "
             "Restore that file, or give another --work-dir"
         )
-    cfg = _load_settings(directory, config_name, dataset_spec, overrides)
+    stored_cfg, stored = load_config(directory / "config.py"), read_run_fingerprint(directory)
+    cfg = _load_settings(directory, stored_cfg, Path(given_cfg.filename).stem, dataset_spec, overrides)
+    if stored and (change := _describe_config_edit(stored, stored_cfg, given_cfg, given, bool(dataset_spec.source))):
+        raise InputError(f"Cannot resume {directory}: {change}. Undo the change, or use a new --work-dir")
     derived_config, (source, data_root, *extra_sources) = DerivedConfig(**cfg.fitted), run.locate_data()
     own_split = run.directory / "split" if data_root != source else None
     if dataset_spec.source is not None:
@@ -166,6 +219,8 @@ def plan_resumed_run(directory: Path, config_name: str, dataset_spec: DatasetSpe
             options["yolo_names"] = list(dataset_spec.yolo_names)
     dataset_spec.locate_report_images(datasets)
     derived_config = _check_data(directory, derived_config, _read_annotations(datasets, own_split))
+    if stored:
+        _check_ignored_regions(directory, stored, datasets)
     _check_last_checkpoint(directory)
     if own_split:
         _point_split_at(own_split, resolve_annotation_source(datasets[0]).path)

@@ -35,6 +35,7 @@ from ..engine.derived_config import (
 from ..engine.initial_weights import choose_anchors, prepare_initial_weights
 from ..engine.run_directory import RUN_FILES, check_run_files, has_checkpoint
 from ..engine.settings import check_training_settings
+from .config_fingerprint import compute_config_fingerprint
 from .resume import plan_resumed_run
 from .training_data import apply_config_defaults, prepare_datasets
 
@@ -49,6 +50,12 @@ class TrainingRequest:
     dataset_spec: DatasetSpec
     work_dir: Path | None = None
     resume: bool = False
+    is_from_file: bool = True  # false for a ``Config`` object, which may differ from its file
+
+    @property
+    def continues_run(self) -> bool:
+        """Whether there is a checkpoint to resume from."""
+        return self.resume and self.work_dir is not None and has_checkpoint(self.work_dir)
 
 
 def _check_ignored_regions(cfg: Config, datasets: list[DatasetOptions]) -> None:
@@ -148,8 +155,9 @@ def plan_run(request: TrainingRequest, overrides: dict) -> Config:
     """Return the config to train with. ``overrides`` are the command line's settings, which a resume may repeat."""
     cfg, directory = request.cfg, request.work_dir
     assert directory is not None, "reserve_run_directory chooses it"
-    if request.resume and has_checkpoint(directory):
-        cfg = plan_resumed_run(directory, Path(cfg.filename).stem, request.dataset_spec, overrides)
+    if request.continues_run:
+        fingerprint = compute_config_fingerprint(cfg, overrides, request.is_from_file)
+        cfg = plan_resumed_run(directory, cfg, fingerprint, request.dataset_spec, overrides)
     else:
         check_run_files(directory, RUN_FILES)
         check_image_size(cfg)

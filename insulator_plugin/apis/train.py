@@ -1,5 +1,6 @@
 """Training a detector, in one process or as one rank of several."""
 
+import copy
 import logging
 import os
 import shutil
@@ -26,10 +27,12 @@ from ..engine.batch_size import resolve_batch_size
 from ..engine.checkpoint import is_resumable, read_checkpoint
 from ..engine.derived_config import DerivedConfig
 from ..engine.hooks.progress_bar import ProgressBarHook
-from ..engine.run_directory import RUN_FILES, TRAINING_FILES, check_run_files, has_checkpoint, reserve_run_directory
+from ..engine.run_directory import RUN_FILES, TRAINING_FILES, check_run_files, reserve_run_directory
 from ..engine.runner import InsulatorRunner
 from ..engine.stored_run import save_data_location
 from .config import load_config
+from .config_fingerprint import compute_config_fingerprint
+from .run_fingerprint import InputFingerprint, fingerprint_data, read_run_fingerprint, write_run_fingerprint
 from .run_planning import TrainingRequest, plan_run
 
 
@@ -61,13 +64,20 @@ def _report_invalid_config(filename: str) -> Iterator[None]:
         raise InputError(f"{filename} with these options cannot be built: {error!r}") from error
 
 
-def _resolve_config(request: TrainingRequest, overrides: dict) -> dict:
-    """Return the run's config, with every value that depends on the data or the device."""
+def _resolve_config(request: TrainingRequest, overrides: dict) -> tuple[dict, InputFingerprint | None]:
+    """Return the run's config, with every value that depends on the data or the device, and its inputs if known."""
+    given_cfg = copy.deepcopy(request.cfg)
+    # Before the data is read, which can take long enough for a module to be edited.
+    fingerprint = (
+        None if request.continues_run else compute_config_fingerprint(given_cfg, overrides, request.is_from_file)
+    )
     # A resumed run keeps the number that 'auto' resolved to.
     cfg = plan_run(request, {k: v for k, v in overrides.items() if (k, v) != ("train_dataloader.batch_size", "auto")})
     with _report_invalid_config(request.cfg.filename):
         resolve_batch_size(cfg, scale_lr="optim_wrapper.optimizer.lr" not in overrides)
-    return cfg.to_dict()
+    if fingerprint is None:
+        return cfg.to_dict(), read_run_fingerprint(Path(cfg.work_dir))
+    return cfg.to_dict(), InputFingerprint(config=fingerprint, data=fingerprint_data(given_cfg, request.dataset_spec))
 
 
 def build_runner(
@@ -81,12 +91,13 @@ def build_runner(
         launcher: ``none``, ``pytorch`` or ``slurm``.
         checkpoint_name: The file in the run directory from which a resume continues.
     """
-    cfg = Config(call_on_rank_0(lambda: _resolve_config(request, overrides)))
+    resolved_settings, inputs = call_on_rank_0(lambda: _resolve_config(request, overrides))
+    cfg = Config(resolved_settings)
     directory = Path(cfg.work_dir)
     # MMEngine shares loggers and visualizers by name, so a second run of this process would write into the first.
     settings = {"experiment_name": uuid4().hex[:8], **cfg.to_dict(), "launcher": launcher, "resume": False}
     (settings.get("visualizer") or {}).pop("name", None)
-    if request.resume and has_checkpoint(directory):
+    if request.continues_run:
         settings.update(resume=True, load_from=str(directory / checkpoint_name))
     with _report_invalid_config(request.cfg.filename):
         # The runner logs its config three times, and formatting it takes longer than building the model.
@@ -98,6 +109,8 @@ def build_runner(
     if is_main_process():  # only now, so that a refused command leaves no run behind
         with record_outputs(directory, ["config.py"]), write_atomically(directory / "config.py") as temp_path:
             cfg.dump(temp_path)
+        if inputs:
+            write_run_fingerprint(directory, inputs)
         save_data_location(DerivedConfig(**cfg.fitted))
     return runner
 
@@ -233,7 +246,7 @@ def train_detector(
         directory = call_on_rank_0(lambda: stack.enter_context(reservation))
         if copied_checkpoint:
             call_on_rank_0(lambda: _copy_run(copied_checkpoint, directory))
-        request = TrainingRequest(cfg, dataset_spec, directory, is_resumed)
+        request = TrainingRequest(cfg, dataset_spec, directory, is_resumed, not isinstance(config, Config))
         runner = build_runner(request, overrides, launcher, checkpoint_path.name)
         runner.log_info(f"Run directory: {directory}")
         if is_main_process():

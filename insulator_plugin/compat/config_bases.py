@@ -1,14 +1,21 @@
-"""``_base_ = 'insulator_plugin::NAME'``. MMEngine resolves that syntax only for OpenMMLab's own packages."""
+"""``_base_ = 'insulator_plugin::NAME'``. MMEngine resolves that syntax only for OpenMMLab's own packages.
+
+MMEngine does not keep a config's list of bases either, so it is recorded here as they are resolved.
+"""
 
 from pathlib import Path
+from typing import Any
 
 from mmengine.config import Config
+
+from .shipped_configs import SHIPPED_NAMES_BY_DIRECTORY
 
 BASE_PREFIX = "insulator_plugin::"
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIG_DIRECTORY = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
-_get_stock_path = Config._get_cfg_path
+_get_stock_path, _read_stock_file = Config._get_cfg_path, Config._file2dict
+_bases_by_file: dict[Path, list[Path]] = {}  # as of each file's latest load
 
 
 def list_shipped_configs() -> dict[str, Path]:
@@ -16,9 +23,28 @@ def list_shipped_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(CONFIG_DIRECTORY.rglob("*.py")) if path.parent.name != "_base_"}
 
 
+def list_product_files() -> list[Path]:
+    """Return the files in configs/ that an upgrade replaces, including the bases."""
+    directories = SHIPPED_NAMES_BY_DIRECTORY.items()
+    return [CONFIG_DIRECTORY / directory / f"{name}.py" for directory, names in directories for name in names.split()]
+
+
 def is_toolbox_config(path: Path) -> bool:
     """Return whether ``path`` is one of the configs that MMDetection or MMYOLO installs."""
     return ".mim" in path.parts
+
+
+def list_config_files(path: Path) -> tuple[list[Path], list[Path]]:
+    """Return the user's files among a loaded config and its bases, and the shipped or toolbox files that they name."""
+    path = path.resolve()
+    if path in list_product_files() or is_toolbox_config(path):
+        return [], [path]
+    user_paths, base_paths = [path] if path.is_file() else [], []
+    for base in _bases_by_file.get(path, ()):
+        more_user_paths, more_base_paths = list_config_files(base)
+        user_paths += more_user_paths
+        base_paths += more_base_paths
+    return user_paths, base_paths
 
 
 def _get_base_path(cfg_path: str, filename: str) -> tuple[str, str | None]:
@@ -32,4 +58,16 @@ def _get_base_path(cfg_path: str, filename: str) -> tuple[str, str | None]:
     return str(path), None
 
 
-Config._get_cfg_path = staticmethod(_get_base_path)  # type: ignore[method-assign]
+def _record_base_path(cfg_path: str, filename: str) -> tuple[str, str | None]:
+    path, scope = _get_base_path(cfg_path, filename)
+    _bases_by_file.setdefault(Path(filename).resolve(), []).append(Path(path))
+    return path, scope
+
+
+def _read_file(filename: str, *args: Any, **kwargs: Any) -> tuple[dict, str, dict]:
+    _bases_by_file.pop(Path(filename).resolve(), None)
+    return _read_stock_file(filename, *args, **kwargs)
+
+
+Config._get_cfg_path = staticmethod(_record_base_path)  # type: ignore[method-assign]
+Config._file2dict = staticmethod(_read_file)  # type: ignore[method-assign]

@@ -5,7 +5,7 @@ from typing import Any
 
 from mmengine.config import Config
 
-from .config_bases import CONFIG_DIRECTORY, is_toolbox_config
+from .config_bases import is_toolbox_config, list_product_files
 
 _read_stock_file = Config._file2dict
 
@@ -25,7 +25,7 @@ def _mark_loss_weights(node: Any) -> None:
 def _read_file(filename: str, *args: Any, **kwargs: Any) -> tuple[dict, str, dict]:
     settings, text, environment = _read_stock_file(filename, *args, **kwargs)
     path = Path(filename).resolve()
-    if path.parent == CONFIG_DIRECTORY / "_base_" or is_toolbox_config(path):
+    if (path.parent.name == "_base_" and path in list_product_files()) or is_toolbox_config(path):
         _mark_loss_weights(settings)
     return settings, text, environment
 

@@ -20,6 +20,10 @@ IDD_CLASSES = ("pollution-flashover", "broken", "insulator")
 IDD_SPLIT_TABLE = Path(__file__).with_name("idd_photos.csv")
 
 
+class DataNotFoundError(InputError):
+    """A ``--data`` path does not exist."""
+
+
 def _list_idd_rows(file_index: FileIndex) -> list[tuple[str, str, str]]:
     """Return (path, scene, split) for the images that the scene list names."""
     paths = {image.stem: image.relative_to(file_index.root).as_posix() for image in file_index.images}
@@ -67,7 +71,7 @@ def locate_dataset(data: str, detect_idd: bool = True) -> Path:
                 write_scenes(temp_path)
         return directory
     if not (path := Path(data).expanduser()).exists():
-        raise InputError(
+        raise DataNotFoundError(
             f"{data}: not found. Give --data PATH (your YOLO, VOC, COCO or LabelMe directory or zip), "
             "--data idd (downloads the public set) or --data demo (synthetic scenes)"
         )

@@ -19,6 +19,8 @@ from ..models.dense_heads.amfdh import AMFDH
 from .checkpoint import ANCHORS_KEY, Checkpoint, get_checkpoint_classes, select_matching_weights
 from .derived_config import iterate_nested_dicts
 
+IMAGENET_TEACHER = "imagenet"  # inspector's backbone before any training on insulators
+
 
 class ClassLayout(NamedTuple):
     """The output channels of a head's last layer. For each prior: ``leading``, the classes, then ``trailing``."""
@@ -64,7 +66,8 @@ def has_pretrained_init(init_cfg: Any) -> bool:
     return any(node.get("type") in ("ImageNet", "Pretrained") for node in iterate_nested_dicts(init_cfg))
 
 
-def _get_distillation_cfg(cfg: Config) -> dict:
+def get_distillation_cfg(cfg: Config) -> dict:
+    """Return the config of ``DistillationHook``, or an empty dict."""
     return (cfg.get("default_hooks") or {}).get("distillation") or {}
 
 
@@ -72,7 +75,7 @@ def remove_unused_initializers(cfg: Config) -> None:
     """Remove the initializers and the teacher that ``from_scratch`` excludes, or what ``load_from`` replaces."""
     if cfg.get("from_scratch"):
         _remove_initializers(cfg, ("ImageNet", "Pretrained"))
-        _get_distillation_cfg(cfg)["teacher"] = None
+        get_distillation_cfg(cfg)["teacher"] = None
     elif cfg.get("load_from"):
         _remove_initializers(cfg, ("ImageNet",))
 
@@ -83,7 +86,7 @@ def prepare_initial_weights(cfg: Config) -> bool:
     for node in iterate_nested_dicts(cfg.model):
         if node.get("type") == "ImageNet":
             fetch_weights(node["repo"])
-    return bool(cfg.get("load_from") or _get_distillation_cfg(cfg).get("teacher")) or has_pretrained_init(cfg.model)
+    return bool(cfg.get("load_from") or get_distillation_cfg(cfg).get("teacher")) or has_pretrained_init(cfg.model)
 
 
 def choose_anchors(cfg: Config, checkpoint: Checkpoint | None, fitted_anchors: list | None) -> list | None:

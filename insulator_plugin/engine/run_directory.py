@@ -14,7 +14,8 @@ from insulator_inspect.utils.manifest import check_outputs, find_foreign_file
 from .stored_run import read_stored_run
 
 TRAINING_FILES = ("last.pth", "best.pth", "history.json", "curves.png", "batch.jpg")
-RUN_FILES = ("config.py", "data_notes.txt", *TRAINING_FILES)
+FINGERPRINT_FILE = "fingerprint.json"
+RUN_FILES = ("config.py", FINGERPRINT_FILE, "data_notes.txt", *TRAINING_FILES)
 
 
 def has_checkpoint(directory: Path) -> bool:

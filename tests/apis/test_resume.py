@@ -1,5 +1,6 @@
 """What --resume accepts and refuses, and how a checkpoint without paths finds its data."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -68,6 +69,17 @@ def test_changed_data_is_refused_without_a_fingerprint(change_data, reason, stor
     change_data()
     assert resume_run() == 2
     assert reason in read_error_line(capsys)
+
+
+def test_added_crowd_region_is_refused(synthetic_dataset, capsys):
+    assert run_insulator("dataset", "convert", synthetic_dataset, "--to", "coco", "--out", "data") == 0
+    start_run()
+    path = Path("data/annotations/instances_train.json")
+    coco = json.loads(path.read_text())
+    coco["annotations"].append({**coco["annotations"][0], "id": 999, "bbox": [1, 1, 50, 50], "iscrowd": 1})
+    path.write_text(json.dumps(coco))
+    assert resume_run() == 2
+    assert "train labels were changed" in read_error_line(capsys)
 
 
 def test_moved_data_resumes_to_the_same_weights(synthetic_dataset, capsys):
@@ -186,7 +198,7 @@ def test_annotation_policy_is_kept_for_resume_and_test(synthetic_dataset, capsys
     [
         ([], "train_dataloader.dataset.data_root", "data", "other"),
         (["--data", "data", "--data", "other"], "train_dataloader.dataset.max_zoom", 1.5, 2),
-        (["--data", "data", "--data", "other"], "train_dataloader.dataset.pipeline.1.hue_delta", 0.1, 0.2),
+        (["--data", "data", "--data", "other"], "train_dataloader.dataset.pipeline.1.saturation_delta", 0.1, 0.2),
     ],
 )
 def test_original_options_resume_although_the_run_rewrote_them(capsys, data_arguments, key, value, other_value):

@@ -22,10 +22,9 @@ from ...compat.config_bases import list_shipped_configs
 from ...model_zoo import MODEL_ZOO
 from ...models.dense_heads.targets import flatten_cells, flatten_levels
 from ..checkpoint import get_checkpoint_classes, read_checkpoint
+from ..initial_weights import IMAGENET_TEACHER
 from ..model_wrappers import unwrap_model
 from ..precision import optimize_model
-
-IMAGENET_TEACHER = "imagenet"  # inspector's backbone before any training on insulators
 
 
 def _standardize_cells(feature_map: Tensor) -> Tensor:
