@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 
 class PaperRow(NamedTuple):
-    """A row's name and mAP50, as its paper prints them."""
+    """A row's name and mAP50, as its paper prints them, and its image size where the config's is another."""
 
     name: str
     map50: float
+    image_size: int | None = None
 
 
 PAPER_TABLES: dict[str, dict[str, PaperRow]] = {
@@ -43,12 +44,12 @@ PAPER_TABLES: dict[str, dict[str, PaperRow]] = {
         "ac_yolo_s": PaperRow("AC-YOLO", 93.4),
     },
     "dsmh-1": {
-        "faster_rcnn": PaperRow("Faster R-CNN", 85.06),
+        "faster_rcnn": PaperRow("Faster R-CNN", 85.06, 416),
         "ssd": PaperRow("SSD", 87.57),
         "yolov3": PaperRow("YOLOv3", 91.71),
         "yolov4": PaperRow("YOLOv4", 92.44),
-        "yolov5_s": PaperRow("YOLOv5s", 91.96),
-        "yolox_s": PaperRow("YOLOXs", 94.11),
+        "yolov5_s": PaperRow("YOLOv5s", 91.96, 416),
+        "yolox_s": PaperRow("YOLOXs", 94.11, 416),
         "dsmh_yolov4": PaperRow("DSMH-YOLOv4", 96.14),
     },
     "dsmh-2": {

@@ -1,7 +1,7 @@
 """The results of one run, and the small file in which they outlive the run."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NotRequired, cast
 
@@ -10,8 +10,11 @@ from insulator_inspect.utils.files import write_text_atomically
 
 from ..apis.evaluate import evaluate_detector
 from ..apis.inference import TrainedDetector
+from ..apis.run_fingerprint import InputFingerprint
 from ..datasets.spec import DatasetSpec
+from ..engine.stored_run import read_stored_run
 from ..evaluation.structures import CheckpointMetrics
+from .recipes import describe_pretraining, describe_recipe
 
 
 class RowMetrics(CheckpointMetrics):
@@ -23,10 +26,16 @@ class RowMetrics(CheckpointMetrics):
 
 
 class TableRow(NamedTuple):
-    """One run's metrics by split, and its history.json."""
+    """One run's metrics by split, its history.json, and how it was trained. Earlier releases stored the first two."""
 
     splits: dict[str, RowMetrics]
     history: list[dict[str, float]]
+    recipe: dict[str, str] | None = None
+    pretraining: str | None = None
+    fingerprint: InputFingerprint | None = None
+
+
+type RunsByRow = Mapping[str, Mapping[int, TableRow]]  # by the row's name, and then by seed
 
 
 def format_run_name(row_name: str, seed: int) -> str:
@@ -48,7 +57,10 @@ def evaluate_run(
         metrics["resampled_50_95"] = result.resampled_map50_95.round(2).tolist()
         metrics["photos_sha256"] = result.images_sha256
     history_path = directory / "history.json"
-    return TableRow(metrics_by_split, json.loads(history_path.read_bytes()) if history_path.is_file() else [])
+    history = json.loads(history_path.read_bytes()) if history_path.is_file() else []
+    if read_stored_run(directory / "config.py") is None:  # a toolbox's run, whose recipe is not in detector.cfg
+        return TableRow(metrics_by_split, history)
+    return TableRow(metrics_by_split, history, describe_recipe(detector.cfg), describe_pretraining(detector.cfg))
 
 
 def write_row(path: Path, row: TableRow) -> None:

@@ -5,12 +5,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
+from scipy.stats import ttest_ind
 
 from ..evaluation.bootstrap import compute_confidence_interval
 from .rows import RowMetrics
 
 type MetricName = Literal["mAP50", "mAP50-95"]
 type MetricsBySeed = Mapping[int, RowMetrics]
+type MetricsByRow = Mapping[str, MetricsBySeed]
 
 
 class Estimate(NamedTuple):
@@ -58,17 +60,25 @@ def estimate_map(row: MetricsBySeed, metric: MetricName) -> Estimate:
 
 
 def estimate_difference(row: MetricsBySeed, baseline: MetricsBySeed, metric: MetricName) -> Estimate | None:
-    """Estimate ``row - baseline``, paired by seed and by bootstrap resample, over the seeds that both have.
+    """Estimate the mean of ``row`` minus that of ``baseline``, each over all its seeds.
+
+    The interval over images is paired by bootstrap resample. That over seeds is paired by seed if both have the same
+    seeds, and else is Welch's.
 
     Returns:
-        None if they have no seed in common, or were tested on different images or classes.
+        None if they were tested on different images or classes.
     """
-    seeds = sorted(row.keys() & baseline.keys())
-    runs, baseline_runs = [row[seed] for seed in seeds], [baseline[seed] for seed in seeds]
+    runs, baseline_runs = list(row.values()), list(baseline.values())
     if not _have_same_data(runs + baseline_runs):
         return None
-    differences = [row[seed][metric] - baseline[seed][metric] for seed in seeds]
     resampled, baseline_resampled = _average_resamples(runs, metric), _average_resamples(baseline_runs, metric)
-    if resampled is None or baseline_resampled is None:
-        return _build_estimate(differences, None)
-    return _build_estimate(differences, compute_confidence_interval(resampled - baseline_resampled))
+    image_interval = None
+    if resampled is not None and baseline_resampled is not None:
+        image_interval = compute_confidence_interval(resampled - baseline_resampled)
+    if row.keys() == baseline.keys():
+        return _build_estimate([row[seed][metric] - baseline[seed][metric] for seed in row], image_interval)
+    values, baseline_values = [run[metric] for run in runs], [run[metric] for run in baseline_runs]
+    seed_interval = None
+    if min(len(values), len(baseline_values)) > 1:
+        seed_interval = ttest_ind(values, baseline_values, equal_var=False).confidence_interval()
+    return Estimate(float(np.mean(values) - np.mean(baseline_values)), None, image_interval, seed_interval)

@@ -13,12 +13,15 @@ from insulator_inspect.utils.files import check_output_locks, lock_output_direct
 from insulator_inspect.utils.manifest import check_outputs, write_outputs
 
 from ..apis.config import list_shipped_configs, load_config
+from ..apis.run_fingerprint import InputFingerprint, read_run_fingerprint
 from ..compat.device import resolve_device
 from ..datasets.spec import DatasetSpec
 from ..datasets.splits.assignment import get_missing_split_ratios
+from ..engine.run_directory import has_checkpoint
 from .paper_tables import PAPER_TABLES, PaperRow
-from .rows import TableRow, evaluate_run, format_run_name, read_row, write_row
-from .tables import TABLE_FILES, RunsByRow, is_table_file, save_summary_page, save_table
+from .reuse import RequestedInputs
+from .rows import RunsByRow, TableRow, evaluate_run, format_run_name, read_row, write_row
+from .tables import TABLE_FILES, is_table_file, save_summary_page, save_table
 from .training_process import train_in_subprocess
 
 logger = logging.getLogger(__name__)
@@ -74,7 +77,8 @@ class TableRunner:
         splits: The splits to test on. Each gets a table.
         overrides: Settings for every run, as ``--cfg-options`` takes them.
         seed_count: Each row is trained with the seeds from 0 to ``seed_count - 1``.
-        results_directory: Where row files are kept. A run that has one there is not trained again.
+        results_directory: Where row files are kept. A run that has one there from the same inputs is not trained
+            again.
     """
 
     table: TableDefinition
@@ -97,11 +101,32 @@ class TableRunner:
     def _is_stored(self, run: _Run) -> bool:
         return self.results_directory is not None and self._get_row_path(run).exists()
 
-    def _read_runs(self, failed_runs: Sequence[_Run] = ()) -> RunsByRow:
+    def _get_overrides(self, run: _Run) -> dict[str, Any]:
+        overrides = {**self.overrides, "randomness.seed": run.seed} if self.seed_count > 1 else self.overrides
+        paper_row, directory = self.table.paper_rows[run.row_name], self.work_dir / run.name
+        is_legacy_run = has_checkpoint(directory) and not read_run_fingerprint(directory)  # it keeps its own size
+        if paper_row and paper_row.image_size and not is_legacy_run:
+            return {"image_size": paper_row.image_size, **overrides}
+        return overrides
+
+    def _get_inputs(self, run: _Run) -> RequestedInputs:
+        return RequestedInputs(self.table.configs[run.row_name], self._get_overrides(run), self.dataset_spec)
+
+    def _check_reuse(self, pending_runs: Sequence[_Run], failed_runs: Sequence[_Run] = ()) -> None:
+        """Raise ``InputError`` if a run that would be continued, or a row that would be shown, has other inputs."""
+        for run in pending_runs:
+            if has_checkpoint(self.work_dir / run.name):
+                self._get_inputs(run).check_run(self.work_dir / run.name)
+        for row_name, rows in self._read_runs([*pending_runs, *failed_runs]).items():
+            for seed, row in rows.items():
+                run = _Run(row_name, seed)
+                self._get_inputs(run).check_row(self._get_row_path(run), row.fingerprint, list(self.splits))
+
+    def _read_runs(self, omitted_runs: Sequence[_Run] = ()) -> RunsByRow:
         """Read every finished run of the table, including those that other commands measured."""
         runs_by_row: dict[str, dict[int, TableRow]] = {row_name: {} for row_name in self.table.configs}
         for run in self._list_runs(list(self.table.configs)):
-            if run not in failed_runs and (path := self._get_row_path(run)).exists():
+            if run not in omitted_runs and (path := self._get_row_path(run)).exists():
                 # A file in --results must have every split. One beside a run may be from another --split.
                 row = read_row(path, self.splits if self.results_directory else ())
                 if set(self.splits) <= row.splits.keys():
@@ -120,12 +145,14 @@ class TableRunner:
     def _measure_run(self, run: _Run) -> None:
         logger.info(f"\n{run.name}")
         run_directory, row_path = self.work_dir / run.name, self._get_row_path(run)
-        overrides = {**self.overrides, "randomness.seed": run.seed} if self.seed_count > 1 else self.overrides
+        overrides = self._get_overrides(run)
         check_output_locks(run_directory)
         train_in_subprocess(
             self.table.configs[run.row_name], self.dataset_spec, run_directory, overrides, str(resolve_device())
         )
         row = evaluate_run(run_directory, self.dataset_spec, self.splits, {})
+        if (stored := read_run_fingerprint(run_directory)) and (data := self._get_inputs(run).data):
+            row = row._replace(fingerprint=InputFingerprint(config=stored["config"], data=data))  # as it was tested
         with write_outputs(row_path.parent, [row_path.name], blocking=True):
             write_row(row_path, row)
 
@@ -164,8 +191,6 @@ class TableRunner:
             check_outputs(directory, TABLE_FILES, is_table_file)
         if self.results_directory:
             check_outputs(self.results_directory, [f"{table.name}.md"], is_table_file)
-            if names := [format_run_name(name, seed) for name, runs in self._read_runs().items() for seed in runs]:
-                logger.info(f"Read from {self.results_directory}, and not trained again: {', '.join(names)}")
 
         runs = self._list_runs(row_names)
         pending_runs = [run for run in runs if not self._is_stored(run)]
@@ -176,8 +201,13 @@ class TableRunner:
                 stack.enter_context(lock_output_directory(directory, f".{run.name}.lock"))
             if pending_runs:
                 self._check_inputs(pending_runs)
+            self._check_reuse(pending_runs)
+            if names := [run.name for run in self._list_runs(list(table.configs)) if self._is_stored(run)]:
+                logger.info(f"Read from {self.results_directory}, and not trained again: {', '.join(names)}")
             if failed_runs := self._measure_runs(runs):
                 logger.error(f"these runs did not finish: {', '.join(run.name for run in failed_runs)}")
+            if pending_runs:  # while they trained, a file may have been edited, or another command added a row
+                self._check_reuse([], failed_runs)
             for split, directory in table_directories.items():
                 save_table(lambda: self._read_runs(failed_runs), split, table.paper_rows, directory)
         return [run.name for run in failed_runs]

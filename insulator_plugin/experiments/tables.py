@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from tabulate import tabulate
+from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 from insulator_inspect.io.tables import escape_formula
 from insulator_inspect.utils.errors import InputError
@@ -16,17 +16,16 @@ from insulator_inspect.utils.manifest import write_outputs
 
 from ..visualization.plots import plot_history, plot_speed
 from .paper_tables import PaperRow
-from .rows import RowMetrics, TableRow, format_run_name
-from .seed_statistics import MetricName, MetricsBySeed, estimate_difference, estimate_map
+from .rows import RowMetrics, RunsByRow, TableRow, format_run_name
+from .seed_statistics import MetricName, MetricsByRow, MetricsBySeed, estimate_difference, estimate_map
+from .table_notes import describe_recipes, describe_table
 
 logger = logging.getLogger(__name__)
 
-type RunsByRow = Mapping[str, Mapping[int, TableRow]]  # by the row's name, and then by seed
-type MetricsByRow = Mapping[str, MetricsBySeed]
 type PaperRows = Mapping[str, PaperRow | None]  # every row of the table; None for one that is not in a paper
 
 TABLE_FILES = ("table.md", "table.csv", "table.tex", "speed.png", "curves.png")
-_OMITTED_FROM_SUMMARY = {"mAP50 without leaks", "precision", "recall", "F1", "MB", "Input", "GFLOPs", "FPS"}
+_OMITTED_FROM_SUMMARY = {"precision", "recall", "F1", "MB", "GFLOPs", "FPS"}
 # The mean, its standard deviation, its interval, the difference from the first row, and that one's interval over seeds.
 _MAP_HEADINGS: dict[MetricName, tuple[str, ...]] = {
     "mAP50": ("mAP50", "SD over seeds", "95% interval", "Against the first", "Difference over seeds"),
@@ -70,12 +69,17 @@ def _format_map_cells(row: MetricsBySeed, baseline: MetricsBySeed, metric: Metri
         cells.append(f"{difference.mean:+.1f} ({interval})" if interval else f"{difference.mean:+.1f}")
         cells.append(_format_interval(difference.seed_interval, "+.1f"))
     else:
-        cells += ["other data" if row.keys() & baseline.keys() else "other seeds", ""]
+        cells += ["other data", ""]
     return dict(zip(_MAP_HEADINGS[metric], cells, strict=True))
 
 
-def format_table_rows(rows: MetricsByRow, paper_rows: PaperRows) -> list[dict[str, str]]:
+def _get_pretraining(run: TableRow, split: str) -> str:
+    return run.pretraining or ("yes" if run.splits[split]["pretrained"] else "none")
+
+
+def format_table_rows(runs_by_row: RunsByRow, split: str, paper_rows: PaperRows) -> list[dict[str, str]]:
     """Return each row's cells by heading, as means over seeds. Columns that are empty in every row are omitted."""
+    rows = _select_split(runs_by_row, split)
     baseline = next(iter(rows.values()))
     classes = dict.fromkeys(name for row in rows.values() for run in row.values() for name in run["classes"])
     has_seeds = any(len(row) > 1 for row in rows.values())
@@ -102,23 +106,12 @@ def format_table_rows(rows: MetricsByRow, paper_rows: PaperRows) -> list[dict[st
             "FPS": _format_mean(run["fps"] for run in runs),
             "Images seen": _format_mean((run["images_seen"] for run in runs), decimals=0),
             "Minutes": _format_mean(run["minutes"] for run in runs),
-            "Pretrained": _format_distinct("yes" if run["pretrained"] else "no" for run in runs),
+            "Pretraining": _format_distinct(_get_pretraining(run, split) for run in runs_by_row[name].values()),
             "Tested on": _format_distinct(run["hardware"] for run in runs),
         }
         table.append(cells)
     headings = [heading for heading in table[0] if any(cells[heading] for cells in table)]
     return [{heading: cells[heading] for heading in headings} for cells in table]
-
-
-def _describe_unequal_training(rows: MetricsByRow) -> str:
-    """Return a note if the runs were trained on different numbers of images, and else an empty string."""
-    image_counts = {run["images_seen"] for row in rows.values() for run in row.values() if run["images_seen"]}
-    if len(image_counts) < 2:
-        return ""
-    return (
-        f"The runs saw different numbers of training images, from {min(image_counts):,} to {max(image_counts):,}, "
-        "so the differences are not due to the models alone."
-    )
 
 
 def _get_run_metrics(run: TableRow, split: str) -> RowMetrics:
@@ -138,17 +131,20 @@ def _select_split(runs_by_row: RunsByRow, split: str) -> MetricsByRow:
     }
 
 
-def _format_markdown(table: list[dict[str, str]], rows: MetricsByRow) -> str:
+def _escape_markdown(text: str) -> str:
+    return re.sub(r"([|<\[*`\\])", r"\\\1", text)
+
+
+def _format_markdown(table: list[dict[str, str]], rows: MetricsByRow, notes: Sequence[str]) -> str:
     data_names = _format_distinct(
         f"{run['data']} {run['split']}{' (synthetic)' if run['synthetic'] else ''}"
         for row in rows.values()
         for run in row.values()
     )
     lines = [table[0], *(cells.values() for cells in table)]
-    escaped = [[re.sub(r"([|<\[*`\\])", r"\\\1", cell) for cell in line] for line in lines]
-    note = _describe_unequal_training(rows)
-    paragraphs = [f"Scores on {data_names}.", tabulate(escaped, "firstrow", "pipe", disable_numparse=True), note]
-    return "\n\n".join(filter(None, paragraphs)) + "\n"
+    escaped = [list(map(_escape_markdown, line)) for line in lines]
+    paragraphs = [f"Scores on {data_names}.", tabulate(escaped, "firstrow", "pipe", disable_numparse=True)]
+    return "\n\n".join([*paragraphs, *map(_escape_markdown, notes)]) + "\n"
 
 
 def save_summary_page(runs_by_row: RunsByRow, splits: Sequence[str], paper_rows: PaperRows, path: Path) -> None:
@@ -158,9 +154,10 @@ def save_summary_page(runs_by_row: RunsByRow, splits: Sequence[str], paper_rows:
         rows = _select_split(runs_by_row, split)
         table = [
             {heading: cell for heading, cell in cells.items() if heading not in _OMITTED_FROM_SUMMARY}
-            for cells in format_table_rows(rows, paper_rows)
+            for cells in format_table_rows(runs_by_row, split, paper_rows)
         ]
-        sections.append(_format_markdown(table, rows))
+        sections.append(_format_markdown(table, rows, describe_table(rows, table[0])))
+    sections += [f"{_escape_markdown(paragraph)}\n" for paragraph in describe_recipes(runs_by_row)]
     if missing_names := [name for name in paper_rows if name not in runs_by_row]:
         sections.append(f"Not measured yet: {', '.join(missing_names)}.\n")
     with write_text_atomically(path) as file:
@@ -170,9 +167,11 @@ def save_summary_page(runs_by_row: RunsByRow, splits: Sequence[str], paper_rows:
 def _write_table_files(runs_by_row: RunsByRow, split: str, paper_rows: PaperRows, output_directory: Path) -> str:
     """Write ``TABLE_FILES``, and return the Markdown."""
     rows = _select_split(runs_by_row, split)
-    table = format_table_rows(rows, paper_rows)
-    markdown, note = _format_markdown(table, rows), _describe_unequal_training(rows)
-    latex = "\n\n".join(filter(None, [tabulate(table, "keys", "latex_booktabs", disable_numparse=True), note]))
+    table = format_table_rows(runs_by_row, split, paper_rows)
+    notes = [*describe_table(rows, table[0]), *describe_recipes(runs_by_row)]
+    markdown = _format_markdown(table, rows, notes)
+    latex_notes = [note.translate(str.maketrans(LATEX_ESCAPE_RULES)) for note in notes]
+    latex = "\n\n".join([tabulate(table, "keys", "latex_booktabs", disable_numparse=True), *latex_notes])
     for name, text in {"table.md": markdown, "table.tex": latex}.items():
         with write_text_atomically(output_directory / name) as file:
             file.write(text)

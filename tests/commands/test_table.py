@@ -9,13 +9,15 @@ import cv2
 import numpy as np
 import pytest
 from helpers import read_error_line, run_insulator
-from scipy.stats import ttest_rel
+from scipy.stats import ttest_ind, ttest_rel
 from stored_formats.fixtures import NARROW_OPTIONS
 
-from insulator_plugin.apis.config import CONFIG_DIRECTORY
+from insulator_plugin.apis.config import CONFIG_DIRECTORY, load_config
 from insulator_plugin.engine.checkpoint import read_checkpoint
 from insulator_plugin.experiments import table_runner, training_process
 from insulator_plugin.experiments.paper_tables import PAPER_TABLES, PaperRow
+from insulator_plugin.experiments.recipes import describe_pretraining
+from insulator_plugin.experiments.rows import format_run_name
 
 
 def read_csv(path):
@@ -103,8 +105,38 @@ def test_seeds_give_mean_spread_and_paired_difference(stored_files):
     )
     assert (siou["mAP50-95"], siou["mAP50-95 SD over seeds"]) == ("23.0", "4.0")
     assert siou["mAP50-95 against the first"] == "-1.0 (-1.0 to -1.0)"
-    assert (ciou["Against the first"], ciou["Difference over seeds"]) == ("+5.0 (+5.0 to +5.0)", "")  # only seed 0
+    assert (ciou["Against the first"], ciou["Difference over seeds"]) == ("+1.0 (+1.0 to +1.0)", "")  # 55 against 54
     assert "different numbers" not in Path("results/ac-4.md").read_text()
+
+
+def test_difference_is_between_the_means_shown_and_the_table_says_so(stored_files):
+    baseline, variant = [0, 4, 8], [5, 7]
+    for name, offsets in dict(yolov5_ciou=baseline, yolov5_siou=variant).items():
+        for seed, offset in enumerate(offsets):
+            write_row_file(format_run_name(name, seed), offset)
+    command = ["table", "ac-4", "--work-dir", "out", "--results", "results", "--rows", "yolov5_ciou", "--seeds", 3]
+    assert run_insulator(*command) == 0
+    ciou, siou = read_csv("out/ac-4-test/table.csv")
+    assert (ciou["mAP50"], siou["mAP50"], siou["Against the first"]) == ("54.0", "56.0", "+2.0 (+2.0 to +2.0)")
+    interval = ttest_ind(variant, baseline, equal_var=False).confidence_interval()
+    assert siou["Difference over seeds"] == "{:+.1f} to {:+.1f}".format(*interval)
+    assert "minus that of yolov5_ciou" in Path("results/ac-4.md").read_text()
+    assert "Recipe: not recorded." in Path("results/ac-4.md").read_text()
+    assert "95\\% intervals" in Path("out/ac-4-test/table.tex").read_text()
+
+
+def test_each_row_of_table_5_names_its_pretraining():
+    pretraining = {name: describe_pretraining(load_config(name)) for name in ("yolox_s", "retinanet", "ac_yolo_s")}
+    assert list(pretraining.values()) == ["none", "ImageNet backbone", "teacher inspector, trained on insulators"]
+    options = {"load_from": "/home/me/start.pth", "default_hooks.distillation.teacher": "imagenet"}
+    assert describe_pretraining(load_config("yolov5_s", options)) == "weights of start.pth; ImageNet teacher"
+
+
+def test_rows_of_dsmh_table_1_have_the_size_of_its_paper(synthetic_dataset, monkeypatch):
+    train = Mock(side_effect=RuntimeError)
+    monkeypatch.setattr(table_runner, "train_in_subprocess", train)
+    run_insulator("table", "dsmh-1", "--rows", "ssd", "yolox_s", "--data", synthetic_dataset, "--work-dir", "out")
+    assert [load_config(call.args[0], call.args[3]).image_size for call in train.call_args_list] == [300, 416]
 
 
 def test_unequal_training_is_stated_and_stored_rows_open(stored_files, capsys):
