@@ -4,6 +4,7 @@ import json
 import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ..structures.flagging import FlagRule
 from ..structures.roles import find_labels_with_role
@@ -48,6 +49,7 @@ class ModelInfo:
     limits: str = ""  # what the model can and cannot find, for reports
     first_pass_scale: float = 1.0  # relative to image_size, of the full-frame pass that precedes ROI refinement
     standalone_defects: list[str] = field(default_factory=list)  # classes that count with no insulator around them
+    categories: dict[str, Any] = field(default_factory=dict)  # each class's id and name in the training COCO file
 
     def to_json(self) -> str:
         """Serialize with the format version."""

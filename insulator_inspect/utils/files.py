@@ -6,9 +6,11 @@ import json
 import os
 import re
 import shutil
-from collections import Counter, deque
+import unicodedata
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -22,6 +24,7 @@ _PARTIAL_NAME = re.compile(r"\.partial-\d+-(?P<target>.+?)(?P<lock>\.lock)?")
 _IGNORED = {"__macosx", "@eadir", "work_dirs", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"}
 
 _output_locks: set[Path] = set()  # the lock files that this process holds through lock_output_directory
+_write_observers: list[Callable[[Path, Path], None]] = []
 
 
 def list_files(
@@ -145,10 +148,21 @@ def check_output_locks(path: Path) -> None:
             raise FileNotFoundError(errno.ENOENT, "The output directory has disappeared", str(lock_path.parent))
 
 
-def _remove_tree(path: Path) -> None:
-    if path.is_dir():
+def _remove_temp_path(path: Path) -> None:
+    """Remove a hidden temporary path of ``write_atomically``. No other directory is ever removed with its files."""
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     path.unlink(missing_ok=True)
+
+
+@contextmanager
+def observe_atomic_writes(observer: Callable[[Path, Path], None]) -> Iterator[None]:
+    """Within the block, call ``observer(temp_path, path)`` just before ``write_atomically`` replaces a path."""
+    _write_observers.append(observer)
+    try:
+        yield
+    finally:
+        _write_observers.remove(observer)
 
 
 @contextmanager
@@ -169,13 +183,15 @@ def write_atomically(path: Path) -> Iterator[Path]:
                 if temp_path.is_file():
                     with temp_path.open("rb+") as file:
                         os.fsync(file.fileno())
+                for observer in _write_observers.copy():
+                    observer(temp_path, path)
                 # Cache directories are content-addressed, so that of a concurrent writer is equivalent.
                 if not (path.is_dir() and temp_path.is_dir() and path.is_relative_to(get_cache_directory())):
                     if temp_path.is_dir():
                         _remove_if_empty(path)  # Windows cannot rename onto a directory, even an empty one
                     temp_path.replace(path)
             finally:
-                _remove_tree(temp_path)
+                _remove_temp_path(temp_path)
 
 
 @contextmanager
@@ -198,7 +214,7 @@ def remove_partial_files(directory: Path, target_name: str | None = None) -> Non
             temp_path = directory / name.removesuffix(".lock")
             # Timeout: the writer is alive. PermissionError: the path is another user's, in a shared directory.
             with suppress(Timeout, PermissionError), _hold_lock(Path(f"{temp_path}.lock"), blocking=False):
-                _remove_tree(temp_path)
+                _remove_temp_path(temp_path)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -208,14 +224,21 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def make_unique_stems(paths: Sequence[Path]) -> list[str]:
-    """Return the stems of ``paths``, with a numeric suffix on each case-insensitive duplicate."""
-    use_counts: Counter[str] = Counter()
-    stems = []
-    for path in paths:
-        stem = path.stem.strip()
-        while use_counts[stem.casefold()]:
-            use_counts[stem.casefold()] += 1
-            stem = f"{stem}_{use_counts[stem.casefold()]}"
-        use_counts[stem.casefold()] = 1
-        stems.append(stem)
+    """Return the stripped stems of ``paths``, with a numeric suffix on each case-insensitive duplicate.
+
+    A numbered stem is never that of another of ``paths``, so a file named after it cannot be taken for the other's.
+    """
+
+    def get_key(stem: str) -> str:
+        return unicodedata.normalize("NFC", stem).casefold()
+
+    stems = [path.stem.strip() for path in paths]
+    reserved_keys = set(map(get_key, stems))
+    numbers: dict[str, Iterator[int]] = {}
+    for index in sorted(range(len(paths)), key=lambda index: stems[index] != paths[index].stem):
+        if (key := get_key(stems[index])) not in numbers:
+            numbers[key] = count(2)
+            continue
+        number = next(number for number in numbers[key] if f"{key}_{number}" not in reserved_keys)
+        stems[index] += f"_{number}"
     return stems

@@ -56,6 +56,7 @@ class CheckpointPredictor(Predictor):
         derived_config = detector.derived_config
         self.name, self.classes = derived_config.name, derived_config.classes
         self.image_size = derived_config.image_size
+        self._set_categories(derived_config.categories, derived_config.rename)
         if derived_config.detail_scale > 1 and "image_size" not in (cfg_options or {}):
             detail_size = round(self.image_size * derived_config.detail_scale / STRIDE) * STRIDE
             logger.warning(

@@ -36,7 +36,7 @@ from ..evaluation.metric import convert_data_sample
 from ..evaluation.structures import CheckpointMetrics
 from ..model_zoo import is_zoo_checkpoint
 from ..models import AWDMSM
-from ..visualization.drawing import build_grid, save_image
+from ..visualization.drawing import build_grid, encode_image
 from ..visualization.error_analysis import draw_comparison, plot_precision_recall, save_error_analysis
 from .config_evaluator import build_config_evaluator
 from .inference import TrainedDetector
@@ -130,9 +130,10 @@ def _save_comparisons(
     samples: Sequence[EvaluationSample], classes: Sequence[str], directory: Path, names: Sequence[str]
 ) -> None:
     def save_comparison(index: int) -> None:
-        save_image(build_grid(draw_comparison(samples[index], classes), columns=2), directory / names[index])
+        grid = build_grid(draw_comparison(samples[index], classes), columns=2)
+        outputs.write_bytes(names[index], encode_image(grid, ".jpg"))
 
-    with write_outputs(directory, names, blocking=True):
+    with write_outputs(directory, names, blocking=True) as outputs:
         map_with_progress(save_comparison, range(len(samples)), "Drawing")
 
 
@@ -168,7 +169,7 @@ def evaluate_detector(
     if pickle_path:
         check_outputs(pickle_path.parent, [pickle_path.name])
 
-    evaluator = build_config_evaluator(detector.cfg, classes)
+    evaluator = build_config_evaluator(detector.cfg, classes, records)
     on_sample = evaluator.process_sample if evaluator else None
     data_samples, fps = detector.predict_split({**dataset_options, "split": split}, tta, on_sample)
     extra_metrics: dict[str, object] = {"tta": True} if tta else {}

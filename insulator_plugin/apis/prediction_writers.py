@@ -1,8 +1,7 @@
-"""Streaming writers of predicted boxes as COCO, YOLO or LabelMe annotations."""
+"""The interface of an annotation format for predicted boxes, and the formats with a file for each image."""
 
 import json
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from insulator_inspect.structures.detections import Detections
+from insulator_inspect.utils.files import list_files
 
 
 class ImagePrediction(NamedTuple):
@@ -29,84 +29,85 @@ class ImagePrediction(NamedTuple):
     detections: Detections
 
 
-def _write_text(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")
-
-
 @dataclass
-class PredictionWriter(ABC):
-    """Writes one annotation format into ``directory``."""
+class PredictionWriter:
+    """The names and the contents of one format's files. Names are relative to ``directory``."""
 
     directory: Path
     classes: Sequence[str]
 
-    def get_image_path(self, name: PurePosixPath) -> Path:
-        """Return where this format's layout has the image ``name``."""
-        return self.directory / "images" / name
+    def get_copy_name(self, path: Path, name: PurePosixPath) -> PurePosixPath:
+        """Return where this format's layout has a copy of an image."""
+        return "images" / name
 
-    @abstractmethod
-    def write_image_annotation(self, prediction: ImagePrediction) -> None:
-        """Write the file of one image, if the format has one. Several threads call this at once."""
+    def get_annotation_name(self, name: PurePosixPath) -> PurePosixPath | None:
+        """Return the name of an image's own file, or None if the format has none."""
+        return None
 
-    @abstractmethod
-    def write_dataset_files(self, predictions: Sequence[ImagePrediction]) -> None:
-        """Write the files that describe all images, if the format has any."""
+    def format_annotation(self, prediction: ImagePrediction, image_path: Path) -> str:
+        """Return the content of that file. ``image_path`` is the image's copy if there is one, or else the original."""
+        raise NotImplementedError
 
+    def list_dataset_names(self) -> list[str]:
+        """Return the names of the files that describe all images."""
+        return []
 
-class CocoWriter(PredictionWriter):
-    """annotations.json, with a ``score`` in each annotation."""
+    def format_dataset_files(self, predictions: Sequence[ImagePrediction]) -> dict[str, str]:
+        """Return the content of each of those files."""
+        return {}
 
-    def write_image_annotation(self, prediction: ImagePrediction) -> None:
-        """Do nothing: COCO has no file for each image."""
-
-    def write_dataset_files(self, predictions: Sequence[ImagePrediction]) -> None:
-        """Write annotations.json. IDs start at 1."""
-        images: list[dict] = []
-        annotations: list[dict] = []
-        for image_id, (_, name, (width, height), detections) in enumerate(predictions, 1):
-            images.append(dict(id=image_id, file_name=str(name), width=width, height=height))
-            xywh = np.hstack([detections.xyxy[:, :2], detections.xyxy[:, 2:] - detections.xyxy[:, :2]]).round(2)
-            rows = zip(xywh.tolist(), detections.labels.tolist(), detections.scores.tolist(), strict=True)
-            for bbox, label, score in rows:
-                ids = dict(id=len(annotations) + 1, image_id=image_id, category_id=label + 1)
-                area = round(bbox[2] * bbox[3], 2)
-                annotations.append(dict(ids, bbox=bbox, area=area, iscrowd=0, score=round(score, 4)))
-        categories = [dict(id=label + 1, name=name) for label, name in enumerate(self.classes)]
-        content = dict(info={}, images=images, annotations=annotations, categories=categories)
-        _write_text(self.directory / "annotations.json", json.dumps(content))
+    def list_dependent_files(self) -> list[Path]:
+        """Return the existing files whose meaning would change with the new dataset files."""
+        return []
 
 
 class YoloWriter(PredictionWriter):
     """labels/NAME.txt and classes.txt. Rows have no score, since labelling tools expect five columns."""
 
-    def write_image_annotation(self, prediction: ImagePrediction) -> None:
-        """Write a row of label, center x, center y, width and height for each box, as fractions of the image."""
+    def get_annotation_name(self, name: PurePosixPath) -> PurePosixPath:
+        """Return labels/NAME.txt."""
+        return "labels" / name.with_suffix(".txt")
+
+    def format_annotation(self, prediction: ImagePrediction, image_path: Path) -> str:
+        """Return a row of label, center x, center y, width and height for each box, as fractions of the image."""
         xyxy = prediction.detections.xyxy / np.tile(prediction.size_wh, 2)
         cxcywh = np.hstack([(xyxy[:, :2] + xyxy[:, 2:]) / 2, xyxy[:, 2:] - xyxy[:, :2]])
         boxes = zip(prediction.detections.labels, cxcywh, strict=True)
-        text = "".join("{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(label, *box) for label, box in boxes)
-        _write_text(self.directory / "labels" / prediction.name.with_suffix(".txt"), text)
+        return "".join("{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(label, *box) for label, box in boxes)
 
-    def write_dataset_files(self, predictions: Sequence[ImagePrediction]) -> None:
-        """Write classes.txt."""
-        _write_text(self.directory / "classes.txt", "".join(f"{name}\n" for name in self.classes))
+    def list_dataset_names(self) -> list[str]:
+        """Return classes.txt."""
+        return ["classes.txt"]
+
+    def format_dataset_files(self, predictions: Sequence[ImagePrediction]) -> dict[str, str]:
+        """Return the class names, in label order."""
+        return {"classes.txt": "".join(f"{name}\n" for name in self.classes)}
+
+    def list_dependent_files(self) -> list[Path]:
+        """Return every label file if classes.txt has other classes."""
+        path = self.directory / "classes.txt"
+        if not path.is_file() or path.read_bytes().splitlines() == [name.encode() for name in self.classes]:
+            return []
+        return [file for file in list_files(self.directory / "labels") if file.suffix == ".txt"]
 
 
 class LabelMeWriter(PredictionWriter):
     """NAME.json, with a rectangle for each box, and its score as the description."""
 
-    def get_image_path(self, name: PurePosixPath) -> Path:
+    def get_copy_name(self, path: Path, name: PurePosixPath) -> PurePosixPath:
         """Return the path beside the image's JSON file."""
-        return self.directory / name
+        return name
 
-    def write_image_annotation(self, prediction: ImagePrediction) -> None:
-        """Write the JSON file. Its ``imagePath`` leads to the image's copy if there is one, or else to the original."""
-        path, detections = self.directory / prediction.name.with_suffix(".json"), prediction.detections
-        copy_path = self.get_image_path(prediction.name)
-        image_path = (copy_path if copy_path.exists() else prediction.path).resolve()
-        if image_path.anchor == path.resolve().anchor:  # Windows has no relative path between drives
-            image_path = Path(os.path.relpath(image_path, path.resolve().parent))
+    def get_annotation_name(self, name: PurePosixPath) -> PurePosixPath:
+        """Return NAME.json."""
+        return name.with_suffix(".json")
+
+    def format_annotation(self, prediction: ImagePrediction, image_path: Path) -> str:
+        """Return the JSON file, whose ``imagePath`` leads to ``image_path``."""
+        directory, image_path = (self.directory / prediction.name).parent.resolve(), image_path.resolve()
+        if image_path.anchor == directory.anchor:  # Windows has no relative path between drives
+            image_path = Path(os.path.relpath(image_path, directory))
+        detections = prediction.detections
         corners = detections.xyxy.reshape(-1, 2, 2).round(2).tolist()
         shapes: list[dict] = [
             dict(label=self.classes[label], points=points, shape_type="rectangle", description=f"score {score:.3f}")
@@ -115,10 +116,4 @@ class LabelMeWriter(PredictionWriter):
         ]
         content: dict = dict(version="5.0.0", flags={}, shapes=shapes, imagePath=image_path.as_posix(), imageData=None)
         content.update(imageWidth=prediction.size_wh[0], imageHeight=prediction.size_wh[1])
-        _write_text(path, json.dumps(content, indent=2))
-
-    def write_dataset_files(self, predictions: Sequence[ImagePrediction]) -> None:
-        """Do nothing: LabelMe has no such file."""
-
-
-PREDICTION_WRITERS: dict[str, type[PredictionWriter]] = dict(coco=CocoWriter, yolo=YoloWriter, labelme=LabelMeWriter)
+        return json.dumps(content, indent=2)

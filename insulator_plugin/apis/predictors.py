@@ -2,6 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,10 @@ from insulator_inspect.inspector import Inspector
 from insulator_inspect.io.images import decode_image
 from insulator_inspect.structures.box_ops import compute_box_sizes
 from insulator_inspect.structures.detections import Detections
+from insulator_inspect.structures.roles import normalize_class_name
 from insulator_inspect.utils.errors import InputError
 
+from ..datasets.annotations.coco_ids import Category
 from ..evaluation.conversion import convert_result_boxes
 from ..model_zoo import find_exported_model
 
@@ -28,12 +31,21 @@ class Predictor(ABC):
         classes: Class names, in label order.
         image_size: The long side in pixels to which images are scaled.
         concurrency: How many threads may call the predictor at once.
+        categories: The category of each class in the training data, if that is COCO.
+        rename: The class of each normalized name that training renamed.
     """
 
     name: str
     classes: list[str]
     image_size: int
     concurrency: int = 1
+    categories: Mapping[str, Category] = {}
+    rename: Mapping[str, str] = {}
+
+    def _set_categories(self, categories: Mapping[str, Category], rename: Mapping[str, str]) -> None:
+        self.categories = categories
+        pairs = [*rename.items(), *((category["name"], name) for name, category in categories.items())]
+        self.rename = {normalize_class_name(old): normalize_class_name(new) for old, new in pairs}
 
     @abstractmethod
     def _detect_boxes(self, image: np.ndarray) -> Detections:
@@ -69,6 +81,7 @@ class OnnxPredictor(Predictor):
         info = self._inspector.info
         self.name, self.classes, self.image_size = info.name, info.classes, info.image_size
         self.concurrency = self._inspector.workers
+        self._set_categories(info.categories, {})
         if info.detail_scale > 1:
             logger.warning(f"{self.name} was trained on magnified defects; for small ones, use insulator-inspect.")
 

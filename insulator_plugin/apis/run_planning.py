@@ -12,6 +12,7 @@ from insulator_inspect.structures.roles import normalize_class_name
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.manifest import record_outputs
 
+from ..datasets.annotations.coco_ids import find_main_file
 from ..datasets.annotations.structures import AnnotationSet
 from ..datasets.cache import IMAGE_CACHE
 from ..datasets.dataset import InsulatorDataset
@@ -139,6 +140,8 @@ def _derive_run_config(request: TrainingRequest, overrides: dict, directory: Pat
     )
     inherited_fractions = checkpoint["meta"].get("fitted", {}).get("enclosed_fractions", {}) if checkpoint else {}
     derived_config.enclosed_fractions = compute_enclosed_fractions(records, classes, inherited_fractions)
+    if coco_file := find_main_file([record.coco_entries for record in records]):
+        derived_config.categories = {name: entry for name, entry in coco_file.map_classes().items() if name in classes}
     for options, scale in zip(sources, derived_config.dataset_detail_scales, strict=True):
         if scale > 1:
             logger.info(

@@ -16,7 +16,7 @@ from mmengine.config import Config
 from mmengine.dist import is_main_process
 
 from insulator_inspect.utils.errors import InputError
-from insulator_inspect.utils.files import write_atomically
+from insulator_inspect.utils.files import list_files, write_atomically
 from insulator_inspect.utils.manifest import record_outputs
 
 from ..compat.device import use_device
@@ -172,12 +172,10 @@ def _copy_run(checkpoint_path: Path, directory: Path) -> None:
     names = [name for name in {*RUN_FILES, "split", checkpoint_path.name} if (source / name).exists()]
     check_run_files(directory, names)
     with record_outputs(directory, names):
-        for name in names:
-            if (source / name).is_dir():
-                shutil.copytree(source / name, directory / name, dirs_exist_ok=True)
-            else:
-                with write_atomically(directory / name) as temp_path:
-                    shutil.copyfile(source / name, temp_path)
+        for path in (source / name for name in names):
+            for file in list_files(path, keep_file_links=True) if path.is_dir() else [path]:
+                with write_atomically(directory / file.relative_to(source)) as temp_path:
+                    shutil.copyfile(file, temp_path)
 
 
 def train_detector(

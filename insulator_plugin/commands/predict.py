@@ -6,8 +6,7 @@ from pathlib import Path
 
 from insulator_inspect.utils.errors import InputError, print_error
 
-from ..apis.predict import DEFAULT_DRAW_SIZE_PX, DRAWING_DIRECTORY, predict_images
-from ..apis.prediction_writers import PREDICTION_WRITERS
+from ..apis.predict import DEFAULT_DRAW_SIZE_PX, DRAWING_DIRECTORY, FORMATS, predict_images
 from ..apis.predictors import load_predictor
 from ..model_zoo import MODEL_ZOO, parse_second_model, split_model_arguments
 from . import options
@@ -19,7 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=model_help)
     parser.add_argument("inputs", nargs="+", metavar="IMAGES", help="image files, or directories of them")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the output directory")
-    parser.add_argument("--format", nargs="+", choices=PREDICTION_WRITERS, default=["coco"], help="default: coco")
+    parser.add_argument("--format", nargs="+", choices=FORMATS, default=["coco"], help="default: coco")
+    parser.add_argument("--annotations", metavar="COCO.json", help="keep its IDs (default: a file near the images)")
     parser.add_argument("--copy-images", action="store_true", help="make DIR/FORMAT a complete dataset for --data")
     parser.add_argument("--min-score", type=float, metavar="S", help="default: each class's threshold from val")
     parser.add_argument("--beside", nargs="+", metavar="MODEL", help="a second model, drawn beside the first")
@@ -54,6 +54,7 @@ def run(args: argparse.Namespace) -> int:
         beside=load_predictor(*parse_second_model(args.beside), **settings) if args.beside else None,
         draw_size=args.draw_size,
         copy_images=args.copy_images,
+        annotations=args.annotations,
     )
     for path, reason in errors.items():
         print_error(f"{path}: {reason}")

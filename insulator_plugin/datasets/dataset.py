@@ -14,6 +14,7 @@ from insulator_inspect.structures.roles import find_labels_with_role, normalize_
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.parallel import map_with_progress
 
+from .annotations.coco_ids import assign_categories, assign_image_ids, find_main_file
 from .annotations.structures import BoxAnnotation, ReadPolicy
 from .cache import IMAGE_CACHE
 from .mixing import DatasetOptions, read_datasets
@@ -92,9 +93,13 @@ class InsulatorDataset(BaseDataset):
             )
         if unknown := [name for name in self._dataset_options[0]["unlabeled_classes"] if name not in classes]:
             raise InputError(f"{self.data_root}: unlabeled_classes has {unknown}, but the model has {classes}")
+        coco_entries = [record.coco_entries for record in records]
+        if self.test_mode:  # only metrics need them, and concatenated training sets must have equal metainfo
+            self._metainfo["categories"] = assign_categories(classes, find_main_file(coco_entries))
         data_list = []
-        for index, record in enumerate(records):
-            info = dict(img_id=index, img_path=str(record.path), width=record.size_wh[0], height=record.size_wh[1])
+        for record, img_id in zip(records, assign_image_ids(coco_entries, first_id=0), strict=True):
+            info: dict[str, Any] = dict(img_id=img_id, img_path=str(record.path))
+            info["width"], info["height"] = record.size_wh
             info["xyxy"], info["labels"] = _convert_boxes(record.boxes, classes)
             info["crowd_xyxy"], info["crowd_labels"] = _convert_boxes(record.crowds, classes)
             info["negative_xyxy"], info["negative_labels"] = _convert_boxes(record.hard_negatives, classes)

@@ -18,6 +18,7 @@ from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.letterbox import STRIDE
 
 from ..datasets.anchors import fit_anchors
+from ..datasets.annotations.coco_ids import Category
 from ..datasets.annotations.structures import ImageAnnotation, ReadPolicy
 from ..datasets.detail_scale import compute_detail_scale
 from ..datasets.enclosure import EnclosedFractions
@@ -61,6 +62,7 @@ class DerivedConfig:
     box_sizes: dict[str, float] = field(default_factory=dict)  # each class's median diagonal at image_size
     enclosed_fractions: EnclosedFractions = field(default_factory=dict)  # see enclosure.py; empty in older runs
     loss_weights: dict[str, float] = field(default_factory=dict)  # those that followed from loss_gains
+    categories: dict[str, Category] = field(default_factory=dict)  # of each class that a COCO file of train has
     overrides: list[str] = field(default_factory=list)  # KEY=VALUE, as the run was started; empty in a checkpoint
 
     @property

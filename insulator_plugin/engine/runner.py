@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from mmengine.dist import get_world_size, is_main_process, master_only
+from mmengine.evaluator import Evaluator
 from mmengine.logging import MMLogger
 from mmengine.optim import BaseOptimWrapper, OptimWrapper
 from mmengine.registry import DATASETS, RUNNERS
@@ -17,6 +18,7 @@ from torch import nn
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.parallel import get_cpu_count
 
+from ..compat.coco_metric import adapt_coco_metrics
 from ..compat.device import is_cuda_selected, use_device
 from ..compat.distributed import init_distributed, wrap_cpu_ddp
 from ..compat.hooks import restore_stock_hooks
@@ -126,6 +128,10 @@ class InsulatorRunner(Runner):
             dataset = SeededDataset(DATASETS.build(dataset) if isinstance(dataset, dict) else dataset)
             dataloader = {"pin_memory": is_cuda_selected(), **dataloader, "dataset": dataset}
         return Runner.build_dataloader(dataloader, *args, **kwargs)
+
+    def build_evaluator(self, evaluator: Any) -> Evaluator:
+        """Build as MMEngine does, with each ``CocoMetric`` adapted to the dataset's classes and IDs."""
+        return adapt_coco_metrics(super().build_evaluator(evaluator))
 
     def _loads_backbone(self) -> bool:
         """Return whether ``load_from`` starts a new run, with most of the values of the backbone."""

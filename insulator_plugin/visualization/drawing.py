@@ -59,12 +59,12 @@ def build_grid(images: Sequence[np.ndarray], columns: int) -> np.ndarray:
     return np.vstack([np.hstack(row) for row in batched(cells, columns, strict=True)])
 
 
-def save_image(image: np.ndarray, path: Path) -> None:
-    """Write an image in the format of the path's suffix. Unlike ``cv2.imwrite``, raise ``OSError`` on failure."""
-    path.write_bytes(cv2.imencode(path.suffix, image)[1].tobytes())
+def encode_image(image: np.ndarray, suffix: str) -> bytes:
+    """Return the file of an image, in the format of ``suffix``."""
+    return cv2.imencode(suffix, image)[1].tobytes()
 
 
 def save_grid(images: Sequence[np.ndarray], path: Path, columns: int) -> None:
     """Write the result of ``build_grid`` atomically."""
     with write_atomically(path) as temp_path:
-        save_image(build_grid(images, columns), temp_path)
+        temp_path.write_bytes(encode_image(build_grid(images, columns), path.suffix))

@@ -6,11 +6,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from helpers import create_texture, read_error_line, read_tree, run_insulator, write_image
+from helpers import create_texture, read_error_line, read_tree, run_insulator, write_files, write_image
 from pycocotools.coco import COCO
 
 from insulator_inspect.structures.detections import Detections
+from insulator_inspect.utils.errors import InputError
 from insulator_plugin.apis import TrainedDetector, checkpoint_predictor, load_predictor, predict, predict_images
+from insulator_plugin.apis.predict import FORMATS
 from insulator_plugin.apis.predictors import Predictor
 from insulator_plugin.datasets.annotations.reading import read_annotations
 
@@ -109,7 +111,7 @@ def test_corrected_annotations_are_not_overwritten(stored_files, capsys):
     Path("out/yolo/labels/no_gps.txt").write_text("0 0.5 0.5 0.1 0.1\n")
     files = read_tree("out")
     assert run_insulator(*command) == 2
-    assert "out/yolo: would be overwritten" in read_error_line(capsys)
+    assert "out/yolo/labels/no_gps.txt: would be overwritten" in read_error_line(capsys)
     assert read_tree("out") == files
 
 
@@ -131,7 +133,7 @@ def test_decoding_inference_and_writing_overlap(monkeypatch):
         write_image(Path(f"images/{index:02}.jpg"))
     predictor = RandomPredictor()
     monkeypatch.setattr(predict, "get_cpu_count", lambda: 1)
-    monkeypatch.setattr(predict, "save_image", wait_in_call(predict.save_image, 0))
+    monkeypatch.setattr(predict, "encode_image", wait_in_call(predict.encode_image, 0))
     monkeypatch.setattr(predictor, "_detect_boxes", wait_in_call(predictor._detect_boxes, 3))
     monkeypatch.setattr(predict, "decode_image", wait_in_call(predict.decode_image, 6))
     assert len(predict_images(predictor, "images", "out").predictions) == 40
@@ -154,3 +156,43 @@ def test_invalid_input_is_refused(arguments, message, stored_files, capsys):
     assert run_insulator("predict", *arguments, "--out", "out") == 2
     assert message in read_error_line(capsys)
     assert not Path("out").exists()
+
+
+def test_repeat_deletes_only_its_own_files():
+    write_files(Path("images"), {"day1/a.jpg": None, "day2/b.jpg": None})
+    predict_images(RandomPredictor(), "images", "out", formats=FORMATS, copy_images=True)
+    user_names = ["yolo/.git/HEAD", "yolo/labels/day1/c.txt", "coco/work_dirs/a.pth", "drawn/Thumbs.db", "labelme/x.md"]
+    write_files(Path("out"), dict.fromkeys(user_names, "mine"))
+    predict_images(RandomPredictor(), "images/day2", "out", formats=FORMATS)
+    own_names = ["coco/annotations.json", "drawn/b.jpg", "labelme/b.json", "yolo/classes.txt", "yolo/labels/b.txt"]
+    names = [path.relative_to("out").as_posix() for path in Path("out").glob("*/**/*") if path.is_file()]
+    assert sorted(names) == sorted(user_names + own_names)
+    assert not Path("out/drawn/day1").exists()
+
+
+def test_class_list_of_a_users_label_file_is_not_replaced():
+    write_files(Path("images"), {"a.jpg": None})
+    predictor = RandomPredictor()
+    predict_images(predictor, "images", "out", formats=["yolo"])
+    files = read_tree(write_files(Path("out"), {"yolo/labels/mine.txt": "0 0.5 0.5 0.1 0.1\n"}))
+    predictor.classes.reverse()
+    with pytest.raises(InputError, match=r"mine\.txt: is for other classes"):
+        predict_images(predictor, "images", "out", formats=["yolo"])
+    assert read_tree("out") == files
+
+
+def test_each_output_name_means_one_image(caplog):
+    widths = {"a.jpg": 100, "a.png": 110, "a_2.jpg": 120, "b .jpg": 130}
+    for name, width in widths.items():
+        write_image(Path("images", name), create_texture(0, (width, 50)))
+    predict_images(RandomPredictor(), "images", "out", formats=FORMATS)
+    stems = sorted(path.stem for path in Path("out/yolo/labels").iterdir())
+    assert stems == ["a", "a_2", "a_3", "b "]
+    assert [json.loads(Path(f"out/labelme/{stem}.json").read_text())["imageWidth"] for stem in stems] == [
+        100,
+        120,
+        110,
+        130,
+    ]
+    assert {image["file_name"]: image["width"] for image in COCO("out/coco/annotations.json").imgs.values()} == widths
+    assert "a.png shares its stem with another image, so its files are named a_3." in caplog.text

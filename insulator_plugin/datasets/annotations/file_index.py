@@ -53,11 +53,11 @@ def _raise_unreadable_directory(error: OSError) -> None:
 
 
 class FileIndex:
-    """The files and images below ``root``, with images indexed by stem."""
+    """The files and images below ``root``, or only ``files`` of them, with images indexed by stem."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, files: list[Path] | None = None) -> None:
         self.root = root
-        self.files = list_files(root, _raise_unreadable_directory, keep_file_links=True)
+        self.files = list_files(root, _raise_unreadable_directory, keep_file_links=True) if files is None else files
         self.images = self.filter_by_suffix(*IMAGE_SUFFIXES)
         for link in self.filter_by_suffix(""):
             if not link.exists():

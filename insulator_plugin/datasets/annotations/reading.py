@@ -152,7 +152,10 @@ def _parse_dataset(
             continue
         paired = by_image.get(image, [])
         splits = declared_splits.get(image, set()) if declared_splits else _infer_splits(image, paired, file_index.root)
-        records[image] = ImageAnnotation(image, header.size_wh, splits=splits)
+        coco_entries = [entry for raw_annotation in paired for entry in raw_annotation.coco_entries]
+        for entry in coco_entries:
+            entry.file.rename = rename
+        records[image] = ImageAnnotation(image, header.size_wh, splits=splits, coco_entries=coco_entries)
         pairs += [PairedAnnotation(raw_annotation, image, header) for raw_annotation in paired]
     resolver = FrameResolver(pairs, source.policy.get("size_mismatch"))
     for pair in pairs:

@@ -12,6 +12,8 @@ from insulator_inspect.utils.files import write_text_atomically
 from insulator_inspect.utils.parallel import map_with_progress
 from insulator_inspect.utils.portability import get_relative_path
 
+from .coco_ids import CocoEntry
+
 REPORT_FORMAT = "review"
 _SPLIT_ORDER = {"train": 0, "val": 1, "test": 2}
 
@@ -69,6 +71,7 @@ class ImageAnnotation:
         is_partly_checked: Whether a reviewer left part of the image unchecked, which is then in ``crowds``.
         dataset_index: The image's dataset, in a union of several.
         is_rendered: Whether that is a rendered, train-only dataset, which is not searched for near-duplicates.
+        coco_entries: The image's ID and name in each COCO file that lists it.
     """
 
     path: Path
@@ -82,6 +85,7 @@ class ImageAnnotation:
     is_partly_checked: bool = False
     dataset_index: int = 0
     is_rendered: bool = False
+    coco_entries: list[CocoEntry] = field(default_factory=list)
 
 
 @dataclass

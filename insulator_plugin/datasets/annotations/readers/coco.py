@@ -1,4 +1,4 @@
-"""COCO JSON. Categories are taken by name, so their ids and order do not matter."""
+"""COCO JSON. Categories are taken by name, so their ids and order matter only to results."""
 
 from itertools import chain
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Any
 
 from pycocotools import mask
 
+from ..coco_ids import Category, CocoEntry, CocoFile, CocoId
 from ..structures import BoxAnnotation, ValidationIssue
 from .raw_annotation import (
     PARSE_ERRORS,
@@ -34,11 +35,18 @@ def _is_crowd(annotation: dict) -> bool:
     return str(flag).lower() in ("1", "1.0", "true")
 
 
-def _parse_id(value: Any) -> str:
-    """Return the key of an image's or a category's ID. Converters also write 7 as "7", 7.0 and [7]."""
+def _unwrap_id(value: Any) -> CocoId:
+    """Converters also write the ID 7 as 7.0 and as [7]."""
     if isinstance(value, list) and len(value) == 1:
         [value] = value
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, int) else str(value)
+
+
+def _parse_id(value: Any) -> str:
+    """Return the key by which an annotation refers to an image or a category, in which 7 and "7" are equal."""
+    return str(_unwrap_id(value))
 
 
 def _parse_box(annotation: dict) -> tuple[float, ...]:
@@ -67,12 +75,18 @@ def read_coco(path: Path, content: Any) -> list[RawAnnotation] | None:
     """Return the annotations of each image in the parsed JSON ``content``, or None if it is not COCO detection data."""
     if not _is_detection_file(content):
         return None
-    names = {_parse_id(category["id"]): category["name"] or "" for category in content["categories"]}
-    raw_annotations = {}
+    categories: dict[str, Category] = {
+        _parse_id(category["id"]): category | dict(id=_unwrap_id(category["id"]), name=str(category["name"] or ""))
+        for category in content["categories"]
+    }
+    file = CocoFile(path, [_unwrap_id(image["id"]) for image in content["images"]], list(categories.values()))
+    raw_annotations: dict[str, RawAnnotation] = {}
     for image in content["images"]:
         size_wh = parse_declared_size(image.get("width"), image.get("height"))
-        raw_annotations[_parse_id(image["id"])] = RawAnnotation(path, "coco", str(image["file_name"]).strip(), size_wh)
-    if len(raw_annotations) < len(content["images"]) or len(names) < len(content["categories"]):
+        entry = CocoEntry(file, _unwrap_id(image["id"]), str(image["file_name"]))
+        image_annotation = RawAnnotation(path, "coco", entry.file_name.strip(), size_wh, coco_entries=[entry])
+        raw_annotations[_parse_id(image["id"])] = image_annotation
+    if len(raw_annotations) < len(content["images"]) or len(categories) < len(content["categories"]):
         raise ValueError("two images or two categories share an id")
     for number, annotation in enumerate(content["annotations"] or (), 1):
         if (raw_annotation := raw_annotations.get(_parse_id(annotation["image_id"]))) is None:
@@ -80,14 +94,16 @@ def read_coco(path: Path, content: Any) -> list[RawAnnotation] | None:
         source = f"{path}, annotation {number}"
         try:
             xyxy = _parse_box(annotation)
-            if (name := names.get(_parse_id(annotation["category_id"]))) is None:
+            if (category := categories.get(_parse_id(annotation["category_id"]))) is None:
                 raise ValueError(f"category {annotation['category_id']} is not listed")
         except PARSE_ERRORS as error:
             raw_annotation.add_parse_error(source, error)
             continue
+        name = category["name"]
+        file.box_counts[category["id"]] += 1
         if _is_crowd(annotation):
-            raw_annotation.crowds.append(BoxAnnotation(str(name), xyxy, source))
+            raw_annotation.crowds.append(BoxAnnotation(name, xyxy, source))
             raw_annotation.issues.append(ValidationIssue("crowd region, ignored in scoring", source))
         else:
-            raw_annotation.boxes.append(BoxAnnotation(str(name), xyxy, source))
+            raw_annotation.boxes.append(BoxAnnotation(name, xyxy, source))
     return list(raw_annotations.values())

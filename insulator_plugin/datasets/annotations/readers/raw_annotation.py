@@ -9,6 +9,7 @@ from typing import Any
 from insulator_inspect.structures.roles import normalize_class_name
 from insulator_inspect.utils.errors import InputError
 
+from ..coco_ids import CocoEntry
 from ..structures import BoxAnnotation, ValidationIssue
 
 PARSE_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -33,6 +34,7 @@ class RawAnnotation:
     boxes: list[BoxAnnotation] = field(default_factory=list)
     crowds: list[BoxAnnotation] = field(default_factory=list)
     issues: list[ValidationIssue] = field(default_factory=list)
+    coco_entries: list[CocoEntry] = field(default_factory=list)
 
     def add_parse_error(self, source: str, error: Exception) -> None:
         """Record a fatal issue for the entry at ``source``."""
