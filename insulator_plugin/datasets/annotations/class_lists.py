@@ -66,7 +66,9 @@ def _read_names_file(path: Path) -> ClassList:
     return ClassList(path, _number_names([line.strip() for line in lines if line.strip()]))
 
 
-def _check_encoding(class_list: ClassList, is_only_list: bool) -> None:
+def _check_usable(class_list: ClassList, is_only_list: bool) -> None:
+    if not class_list.names:
+        raise MissingClassNamesError(f"{class_list.source}: is empty; restore it, or give its names with --classes")
     if any(escape_surrogates(name) != name for name in class_list.names.values()):
         alternative = ", or give its names in order with --classes" if is_only_list else ""
         raise MissingClassNamesError(
@@ -132,7 +134,7 @@ def assign_class_lists(
     lists: dict[Path, list[ClassList]] = {}
     for path in file_index.files:
         is_names_file = path.name.lower() in NAMES_FILES and path not in label_files and path.is_file()
-        if is_names_file and (class_list := _read_names_file(path)).names:
+        if is_names_file and ((class_list := _read_names_file(path)).names or not declared_list):
             lists.setdefault(path.parent, []).append(class_list)
     candidates = {location: _find_enclosing_lists(location, lists) for location in locations}
     if declared_list:
@@ -153,5 +155,5 @@ def assign_class_lists(
     }
     used_lists = _select_distinct(assigned.values())
     for class_list in used_lists:
-        _check_encoding(class_list, is_only_list=len(used_lists) == 1)
+        _check_usable(class_list, is_only_list=len(used_lists) == 1)
     return assigned

@@ -71,3 +71,10 @@ def test_list_in_another_encoding_is_refused_unless_names_are_given(tmp_path, co
 def test_given_names_do_not_replace_one_of_several_lists_in_another_encoding(tmp_path):
     with pytest.raises(InputError, match=r"day2.classes.txt: is in GBK.*UTF-8`$"):
         read_labels(tmp_path, DAYS | {"day1/classes.txt": FORWARD, "day2/classes.txt": GBK}, ["insulator", "broken"])
+
+
+def test_empty_list_is_not_replaced_by_that_of_another_directory(tmp_path):
+    files = DAYS | {"day1/classes.txt": FORWARD, "day2/classes.txt": ""}
+    with pytest.raises(InputError, match=r"day2.classes.txt: is empty"):
+        read_labels(tmp_path, files)
+    assert read_labels(tmp_path, files, ["broken"]) == ["insulator", "broken"]
