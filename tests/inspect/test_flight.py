@@ -89,7 +89,7 @@ def test_thresholds_filter_boxes_without_changing_inference(run_inspect, blob_ba
     assert blob_backend.calls == 3 * 2
     assert run_inspect("--recall", 0.8)["a.jpg"]["thresholds"] == dict(insulator=0.5, flashover=0.3, broken=0.3)
     run_inspect("--recall", 1.1, status=2)
-    assert "only 80%" in read_error_line(capsys)
+    assert "up to 1" in read_error_line(capsys)
 
 
 def test_csv_and_gis_outputs(run_inspect):
