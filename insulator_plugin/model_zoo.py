@@ -1,5 +1,6 @@
 """The trained models that the package ships, by name, and the resolution of a command's model arguments."""
 
+import filecmp
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -30,6 +31,24 @@ MODEL_ZOO = {
     "ac_yolo_s": ModelSource("ac_yolo_s", _PACKAGE_DIRECTORY / "ac_yolo_s.pth"),
     "dsmh_yolov4": ModelSource("dsmh_yolov4", _PACKAGE_DIRECTORY / "dsmh_yolov4.pth"),
 }
+# The datasets whose train split each model has learned from, itself or through its teacher. After a change to one,
+# run tools/hash_training_images.py.
+ALL_TRAINING_DATASETS = ("idd", "idd_hires", "glass")
+_TRAINING_DATASETS = {
+    _PACKAGE_DIRECTORY / "inspector.pth": ALL_TRAINING_DATASETS,
+    _PACKAGE_DIRECTORY / "inspector_slim.pth": ALL_TRAINING_DATASETS,
+    _PACKAGE_DIRECTORY / "ac_yolo_s.pth": ALL_TRAINING_DATASETS,  # idd, and the others through inspector
+    _PACKAGE_DIRECTORY / "dsmh_yolov4.pth": ALL_TRAINING_DATASETS,  # idd and glass, and idd_hires through inspector
+    BUNDLED_MODEL: ALL_TRAINING_DATASETS,
+}
+
+
+def get_training_datasets(model_path: Path) -> list[str]:
+    """Return the datasets that a shipped model's file, or a copy of it, has learned from. Other files have none."""
+    for shipped_path, names in _TRAINING_DATASETS.items():
+        if model_path.is_file() and filecmp.cmp(model_path, shipped_path, shallow=False):
+            return sorted(names)
+    return []
 
 
 def resolve_checkpoint(checkpoint: str | Path) -> Path:

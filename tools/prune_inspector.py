@@ -14,6 +14,7 @@ from insulator_plugin.engine.checkpoint import Checkpoint, read_checkpoint, writ
 from insulator_plugin.engine.hooks.distillation import load_teacher
 from insulator_plugin.engine.pruning import initialize_from_teacher
 from insulator_plugin.engine.runner import InsulatorRunner
+from insulator_plugin.model_zoo import get_training_datasets, resolve_checkpoint
 
 
 def main() -> None:
@@ -35,7 +36,9 @@ def main() -> None:
         batch = stack_collate([loader.dataset[next(keys)] for _ in range(args.crop_count)])
     teacher = load_teacher("inspector", with_head=True)
     initialize_from_teacher(student, teacher, student.data_preprocessor(batch)["inputs"])
-    write_checkpoint(args.out, Checkpoint(meta=read_checkpoint("inspector")["meta"], state_dict=student.state_dict()))
+    meta = read_checkpoint("inspector")["meta"]
+    meta["fitted"]["seen_datasets"] = get_training_datasets(resolve_checkpoint("inspector"))
+    write_checkpoint(args.out, Checkpoint(meta=meta, state_dict=student.state_dict()))
     print(f"Wrote {args.out}")
 
 

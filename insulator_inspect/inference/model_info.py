@@ -50,6 +50,7 @@ class ModelInfo:
     first_pass_scale: float = 1.0  # relative to image_size, of the full-frame pass that precedes ROI refinement
     standalone_defects: list[str] = field(default_factory=list)  # classes that count with no insulator around them
     categories: dict[str, Any] = field(default_factory=dict)  # each class's id and name in the training COCO file
+    seen_datasets: list[str] = field(default_factory=list)  # the shipped models' training sets that it learned from
 
     def to_json(self) -> str:
         """Serialize with the format version."""

@@ -89,7 +89,7 @@ def _save_metrics(
     derived_config, classes, model = detector.derived_config, detector.derived_config.classes, detector.model
     records = annotations.get_split(split)
     groups = find_groups(annotations, DatasetSpec().get_roles(annotations.classes) | derived_config.roles)
-    leaked_paths = find_leaked_images(annotations, groups.group_ids, split)
+    leaked_paths = find_leaked_images(annotations, groups.group_ids, split, derived_config.seen_datasets or ())
     unleaked = [sample for sample, record in zip(samples, records, strict=True) if record.path not in leaked_paths]
     matches, duplicate_ids = match_detections(samples, len(classes)), groups.get_duplicate_ids(annotations, records)
     resampled_map50 = bootstrap_map(matches, duplicate_ids)

@@ -13,11 +13,12 @@ from insulator_inspect.utils.manifest import check_outputs, write_outputs
 
 from ..datasets.spec import DatasetSpec
 from ..datasets.splits.grouping import find_groups
+from ..datasets.splits.leakage import find_leaked_images
 from ..evaluation.alarm_rates import compute_alarm_rates
 from ..evaluation.bootstrap import compute_ap_with_intervals
 from ..evaluation.conversion import convert_inspection_result
 from ..evaluation.structures import ExportedModelMetrics
-from ..model_zoo import find_exported_model
+from ..model_zoo import find_exported_model, get_training_datasets
 from .score_files import is_score_file
 
 
@@ -43,11 +44,12 @@ def evaluate_onnx_model(
     annotations = dataset_spec.read_annotations()
     annotations.check_valid()
     records, roles = annotations.get_split(split), dataset_spec.get_roles(annotations.classes)
-    duplicate_ids = find_groups(annotations, roles).get_duplicate_ids(annotations, records)
+    groups = find_groups(annotations, roles)
+    duplicate_ids = groups.get_duplicate_ids(annotations, records)
     is_defective = np.array(
         [any(roles.get(box.label) == "defect" for box in record.boxes + record.crowds) for record in records]
     )
-    metrics_by_mode = {}
+    metrics_by_mode, unleaked_by_mode = {}, {}
     for mode in ("fast", "closer"):
         inspector, samples = Inspector(model_path, mode, MIN_SCORE, inspect_thermal=True), []
         info = inspector.info
@@ -63,6 +65,12 @@ def evaluate_onnx_model(
         thresholds = [info.get_thresholds(mode)[name] for name in info.classes]
         alarm_rates = compute_alarm_rates(samples, is_defective, thresholds, info.flag_rule)
         metrics_by_mode[mode] = {**compute_ap_with_intervals(samples, info.classes, duplicate_ids), **alarm_rates}
+        seen_datasets = get_training_datasets(model_path) or info.seen_datasets
+        leaked_paths = find_leaked_images(annotations, groups.group_ids, split, seen_datasets)
+        indices = [index for index, record in enumerate(records) if record.path not in leaked_paths]
+        if leaked_paths and any(records[index].boxes for index in indices):
+            unleaked_samples, unleaked_ids = [samples[i] for i in indices], [duplicate_ids[i] for i in indices]
+            unleaked_by_mode[mode] = compute_ap_with_intervals(unleaked_samples, info.classes, unleaked_ids)
     metrics = ExportedModelMetrics(
         name=info.name,
         sha256=inspector.detector.sha256,
@@ -71,6 +79,8 @@ def evaluate_onnx_model(
         photos=len(records),
         healthy_photos=int((~is_defective).sum()),
         modes=metrics_by_mode,
+        leaked_photos=len(leaked_paths),
+        without_leaks=unleaked_by_mode or None,
     )
     if work_dir:
         with write_outputs(Path(work_dir), ["metrics.json"], is_score_file, blocking=True):

@@ -230,5 +230,5 @@ def export_onnx(
             )
         temp_path.write_bytes(graph.serialize_with_metadata(model, info))
     if share_path:
-        write_shared_checkpoint(detector.checkpoint_path, share_path)
+        write_shared_checkpoint(detector.checkpoint_path, share_path, derived_config.seen_datasets)
     return ExportResult(info, box_count, map50)

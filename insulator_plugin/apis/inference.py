@@ -32,6 +32,7 @@ from ..engine.checkpoint import (
     select_matching_weights,
 )
 from ..engine.derived_config import DerivedConfig, apply_derived_config, check_image_size
+from ..engine.lineage import find_seen_datasets
 from ..engine.multiscale import build_multiscale_predictor
 from ..engine.precision import disable_malloc_trim, optimize_model
 from ..engine.stored_run import find_training_data
@@ -114,6 +115,7 @@ class TrainedDetector:
         cfg, content = load_inference_config(config, cfg_options), read_checkpoint(checkpoint_path)
         derived_config = _restore_derived_config(cfg, content, checkpoint_path)
         derived_config.image_size = (cfg_options or {}).get("image_size", derived_config.image_size)
+        derived_config.seen_datasets = find_seen_datasets(checkpoint_path, content["meta"], Path(cfg.filename))
         apply_derived_config(cfg, derived_config)
         check_image_size(cfg)
         try:

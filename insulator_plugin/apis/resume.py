@@ -1,6 +1,7 @@
 """Checking that a run continues with the settings and the data that it started with, wherever that data is now."""
 
 import json
+import logging
 import shutil
 import tempfile
 from dataclasses import replace
@@ -19,6 +20,8 @@ from ..datasets.sources import locate_dataset
 from ..datasets.spec import DatasetSpec
 from ..engine.checkpoint import read_checkpoint, write_best_checkpoint
 from ..engine.derived_config import DerivedConfig, apply_data_location, format_override, remove_local_paths
+from ..engine.initial_weights import get_distillation_cfg
+from ..engine.lineage import hash_teacher
 from ..engine.stored_run import read_stored_run
 from .config import ADJUSTABLE_SETTINGS, RUN_SELECTORS, load_config
 from .config_fingerprint import (
@@ -31,6 +34,8 @@ from .config_fingerprint import (
     overlaps_keys,
 )
 from .run_fingerprint import RunFingerprint, describe_resolved_change, read_run_fingerprint
+
+logger = logging.getLogger(__name__)
 
 
 class RunFinishedError(InputError):
@@ -222,6 +227,12 @@ def plan_resumed_run(
     if stored:
         _check_ignored_regions(directory, stored, datasets)
     _check_last_checkpoint(directory)
+    if derived_config.teacher_sha256 and (digest := hash_teacher(cfg)) != derived_config.teacher_sha256:
+        logger.warning(
+            f"The teacher '{get_distillation_cfg(cfg)['teacher']}' has changed since {directory} was started: its "
+            f"SHA-256 was {derived_config.teacher_sha256[:12]} and is now {digest[:12]}. "
+            "Any remaining steps use the new one."
+        )
     if own_split:
         _point_split_at(own_split, resolve_annotation_source(datasets[0]).path)
     apply_data_location(cfg, derived_config.with_data_paths([source, str(own_split or source), *extra_sources]))

@@ -21,6 +21,7 @@ from ..datasets.enclosure import compute_enclosed_fractions
 from ..datasets.fingerprint import compute_fingerprint
 from ..datasets.mixing import DatasetOptions, list_union_classes, read_datasets, resolve_annotation_source
 from ..datasets.spec import DatasetSpec
+from ..datasets.splits.seen_images import find_teacher_leaks
 from ..engine.checkpoint import Checkpoint, get_checkpoint_classes, read_checkpoint
 from ..engine.derived_config import (
     DerivedConfig,
@@ -34,6 +35,7 @@ from ..engine.derived_config import (
     group_datasets_by_root,
 )
 from ..engine.initial_weights import choose_anchors, prepare_initial_weights
+from ..engine.lineage import find_inherited_datasets, hash_teacher, replace_leaking_teacher
 from ..engine.run_directory import RUN_FILES, check_run_files, has_checkpoint
 from ..engine.settings import check_training_settings
 from .config_fingerprint import compute_config_fingerprint
@@ -112,6 +114,13 @@ def _derive_run_config(request: TrainingRequest, overrides: dict, directory: Pat
     _check_ignored_regions(cfg, sources)
     pretrained = prepare_initial_weights(cfg)
     (first, *extra_datasets), annotations = prepare_datasets(dataset_spec, sources, directory)
+    replace_leaking_teacher(cfg, annotations)
+    seen_datasets = find_inherited_datasets(cfg)
+    if cfg.get("load_from") and (leaked_paths := find_teacher_leaks(annotations, seen_datasets)):
+        logger.warning(
+            f"  Leakage: the initial weights have learned from {len(leaked_paths)} of the images in val and test. "
+            "`insulator test` counts them as leaked, and also gives the scores without them."
+        )
     classes = [*annotations.classes, *kept_roles]
     derived_config = DerivedConfig(
         name=Path(cfg.filename).stem,
@@ -123,6 +132,8 @@ def _derive_run_config(request: TrainingRequest, overrides: dict, directory: Pat
         yolo_names=first["yolo_names"],
         rename=first["rename"],
         pretrained=pretrained,
+        teacher_sha256=hash_teacher(cfg),
+        seen_datasets=seen_datasets,
         policy=first["policy"],
         unlabeled_classes=first["unlabeled_classes"],
         extra_datasets=extra_datasets,

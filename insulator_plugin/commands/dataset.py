@@ -19,7 +19,7 @@ from ..datasets.spec import DatasetSpec
 from ..datasets.splits.assignment import DEFAULT_SPLIT_RATIOS, assign_splits, find_split_errors, save_splits
 from ..datasets.splits.grouping import GPS_CLUSTER_RADIUS_M, ImageGroups, find_groups
 from ..datasets.splits.grouping.near_duplicates import read_thumbnail
-from ..datasets.splits.leakage import describe_clean_splits, describe_leaks, describe_small_splits
+from ..datasets.splits.leakage import describe_clean_splits, describe_leaks, describe_seen_images, describe_small_splits
 from ..datasets.splits.user_groups import apply_user_groups
 from ..visualization import dataset_report
 from . import options
@@ -93,6 +93,7 @@ def _print_summary(annotations: AnnotationSet, groups: ImageGroups, image_size: 
         *annotations.summarize_issues(),
         *describe_clean_splits(annotations, groups),
         *describe_leaks(annotations, groups),
+        *describe_seen_images(annotations),
         *describe_small_splits(annotations, groups),
     ]
     print("\n".join(lines))

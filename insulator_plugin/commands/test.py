@@ -48,6 +48,13 @@ def _format_class_table(metrics: CheckpointMetrics) -> str:
     return tabulate(rows, headers, floatfmt=[".1f"] * 7 + [".3f"], missingval="-", disable_numparse=[0])
 
 
+def _describe_leaks(metrics: CheckpointMetrics | ExportedModelMetrics) -> str:
+    return (
+        f"Leakage: {metrics['leaked_photos']} of the {metrics['photos']} images are in a group that is also in train "
+        "or val, or that this model, its initial weights or its teacher was trained on."
+    )
+
+
 def _format_checkpoint_metrics(metrics: CheckpointMetrics) -> str:
     (low, high), size = metrics["mAP50_interval"], metrics["image_size"]
     image_kind = "synthetic scenes" if metrics["synthetic"] else "images"
@@ -66,10 +73,7 @@ def _format_checkpoint_metrics(metrics: CheckpointMetrics) -> str:
     if metrics["xi"]:
         lines.append("AWDMSM's xi: " + ", ".join(f"{xi:.3f}" for xi in metrics["xi"]))
     if metrics["leaked_photos"]:
-        lines.append(
-            f"Leakage: {metrics['leaked_photos']} of the {metrics['photos']} images are in a group that is also in "
-            "train or val."
-        )
+        lines.append(_describe_leaks(metrics))
     unleaked_rows = (metrics["without_leaks"] or metrics)["classes"]
     if names := [name for name, row in metrics["classes"].items() if row["boxes"] and not unleaked_rows[name]["boxes"]]:
         lines.append(f"Every box of {', '.join(names)} leaks, so the mean without leaks is over the other classes.")
@@ -83,7 +87,12 @@ def _format_exported_model_metrics(metrics: ExportedModelMetrics) -> str:
     fast, default = metrics["modes"]["fast"], metrics["modes"]["closer"]
     rows = [(key, format_value(default[key]), format_value(fast[key])) for key in fast if fast[key] is not None]
     title = "{name} on {data} {split}: {photos} images, {healthy_photos} of them without defects".format(**metrics)
-    return f"{title}\n{tabulate(rows, ('', 'default', '--fast'), disable_numparse=True)}"
+    if unleaked := metrics["without_leaks"]:
+        rows.append(
+            ("mAP50 without leaks", format_value(unleaked["closer"]["mAP50"]), format_value(unleaked["fast"]["mAP50"]))
+        )
+    lines = [title, tabulate(rows, ("", "default", "--fast"), disable_numparse=True)]
+    return "\n".join([*lines, _describe_leaks(metrics)] if metrics["leaked_photos"] else lines)
 
 
 def _reject_checkpoint_options(args: argparse.Namespace) -> None:

@@ -93,10 +93,12 @@ def write_best_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     write_checkpoint(path, Checkpoint(meta=checkpoint["meta"], state_dict=checkpoint["state_dict"]))
 
 
-def write_shared_checkpoint(source: Path, path: Path) -> None:
-    """Copy the weights and the metadata of ``source``, with matrices in fp16."""
+def write_shared_checkpoint(source: Path, path: Path, seen_datasets: list[str] | None = None) -> None:
+    """Copy ``source`` with matrices in fp16, and with ``seen_datasets``, which it may not have stored."""
     checkpoint = read_checkpoint(source)
     meta, weights = checkpoint["meta"], checkpoint["state_dict"]
+    if meta.get("fitted") and seen_datasets is not None:
+        meta["fitted"]["seen_datasets"] = seen_datasets
     weights = {name: w.half() if w.dim() > 1 and name != ANCHORS_KEY else w for name, w in weights.items()}
     write_checkpoint(path, Checkpoint(meta=meta, state_dict=weights))
 

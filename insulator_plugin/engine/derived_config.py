@@ -63,6 +63,8 @@ class DerivedConfig:
     enclosed_fractions: EnclosedFractions = field(default_factory=dict)  # see enclosure.py; empty in older runs
     loss_weights: dict[str, float] = field(default_factory=dict)  # those that followed from loss_gains
     categories: dict[str, Category] = field(default_factory=dict)  # of each class that a COCO file of train has
+    teacher_sha256: str = ""  # of the teacher's weights file when the run was started
+    seen_datasets: list[str] | None = None  # see lineage.py. None if an earlier release stored the run
     overrides: list[str] = field(default_factory=list)  # KEY=VALUE, as the run was started; empty in a checkpoint
 
     @property

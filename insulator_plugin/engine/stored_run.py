@@ -19,6 +19,7 @@ class StoredRun:
     work_dir: Path  # where it was written
     derived_config: dict[str, str]  # the string fields of ``DerivedConfig``
     extra_roots: list[str]  # the data_root of each of its extra_datasets
+    weight_sources: list[str]  # its load_from and its teacher
 
     def locate_data(self) -> list[str]:
         """Return ``DerivedConfig.data_paths``, following data that was moved together with the run."""
@@ -31,6 +32,13 @@ class StoredRun:
         moved_path = Path(os.path.normpath(self.directory / os.path.relpath(path, self.work_dir)))
         has_moved = moved_path.exists() and (path.is_relative_to(self.work_dir) or not path.exists())
         return str(moved_path if has_moved else path)
+
+
+def _list_weight_sources(values: dict[str, ast.expr]) -> list[str]:
+    hook_nodes = ast.walk(values["default_hooks"]) if "default_hooks" in values else ()
+    teachers = [node.value for node in hook_nodes if isinstance(node, ast.keyword) and node.arg == "teacher"]
+    constants = [node.value for node in (values.get("load_from"), *teachers) if isinstance(node, ast.Constant)]
+    return [value for value in constants if isinstance(value, str)]
 
 
 def read_stored_run(config_path: Path) -> StoredRun | None:
@@ -49,7 +57,9 @@ def read_stored_run(config_path: Path) -> StoredRun | None:
                 roots = [
                     ast.literal_eval(k.value) for k in nested if isinstance(k, ast.keyword) and k.arg == "data_root"
                 ]
-                return StoredRun(config_path.parent.resolve(), Path(work_dir), derived_config, roots)
+                return StoredRun(
+                    config_path.parent.resolve(), Path(work_dir), derived_config, roots, _list_weight_sources(values)
+                )
     return None
 
 

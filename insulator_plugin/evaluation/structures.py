@@ -69,3 +69,5 @@ class ExportedModelMetrics(TypedDict):
     photos: int
     healthy_photos: int
     modes: dict[str, dict[str, float | list[float] | None]]
+    leaked_photos: int
+    without_leaks: dict[str, dict[str, float | list[float]]] | None  # the APs by mode, unless none or all leak

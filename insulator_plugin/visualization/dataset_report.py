@@ -19,7 +19,7 @@ from insulator_inspect.utils.portability import format_file_url, get_relative_pa
 
 from ..datasets.annotations.structures import AnnotationSet, ImageAnnotation, ValidationIssue
 from ..datasets.splits.grouping import ImageGroups
-from ..datasets.splits.leakage import describe_clean_splits, describe_leaks, describe_small_splits
+from ..datasets.splits.leakage import describe_clean_splits, describe_leaks, describe_seen_images, describe_small_splits
 from ..datasets.statistics import get_statistics_headers, summarize_boxes
 from .drawing import draw_boxes
 
@@ -127,7 +127,9 @@ def write_dataset_report(
         issues_url=format_file_url(Path(issues_path.name)),
         box_crops=_render_box_crops(shown_issues, annotations),
         clean_splits=describe_clean_splits(annotations, groups),
-        warnings=describe_leaks(annotations, groups) + describe_small_splits(annotations, groups),
+        warnings=describe_leaks(annotations, groups)
+        + describe_seen_images(annotations)
+        + describe_small_splits(annotations, groups),
         leaking_pairs=leaking_pairs,
         previewed_pairs=previewed_pairs,
         samples=samples,

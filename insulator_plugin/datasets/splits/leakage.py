@@ -1,10 +1,13 @@
 """Finds the images of a split whose group also occurs in a split that the model was trained or selected on."""
 
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
+from ...model_zoo import ALL_TRAINING_DATASETS
 from ..annotations.structures import AnnotationSet, ImageAnnotation
 from .grouping import ImageGroups
+from .seen_images import find_seen_images
 
 MIN_GROUP_COUNT = 10  # with fewer independent samples, one group moves a score by over 10 points
 
@@ -14,15 +17,25 @@ def get_upstream_splits(split: str) -> set[str]:
     return {"train": set(), "all": set(), "val": {"train"}}.get(split, {"train", "val"})
 
 
-def find_leaked_images(annotations: AnnotationSet, group_ids: dict[str, int], split: str) -> set[Path]:
-    """Return the images of ``split`` whose group also has an image in an upstream split."""
+def find_leaked_images(
+    annotations: AnnotationSet, group_ids: dict[str, int], split: str, seen_datasets: Collection[str] = ()
+) -> set[Path]:
+    """Return the images of ``split`` whose group has an image in an upstream split, or in one of ``seen_datasets``.
+
+    ``seen_datasets`` are the shipped models' training sets that the model under test has learned from.
+    """
 
     def get_group_id(record: ImageAnnotation) -> int:
         return group_ids[annotations.get_image_name(record)]
 
     upstream_splits = get_upstream_splits(split)
     upstream_groups = {get_group_id(record) for record in annotations.records if record.splits & upstream_splits}
-    return {record.path for record in annotations.get_split(split) if get_group_id(record) in upstream_groups}
+    records = annotations.get_split(split)
+    other_groups = set(map(get_group_id, records)) - upstream_groups
+    candidates = [record for record in annotations.records if get_group_id(record) in other_groups]
+    seen_paths = find_seen_images(candidates, seen_datasets)
+    leaked_groups = upstream_groups | {get_group_id(record) for record in candidates if record.path in seen_paths}
+    return {record.path for record in records if get_group_id(record) in leaked_groups}
 
 
 def describe_leaks(annotations: AnnotationSet, groups: ImageGroups) -> list[str]:
@@ -39,12 +52,25 @@ def describe_leaks(annotations: AnnotationSet, groups: ImageGroups) -> list[str]
     return lines
 
 
+def describe_seen_images(annotations: AnnotationSet) -> list[str]:
+    """Return one line for each held-out split that has images on which the shipped models were trained."""
+    lines = []
+    for split in filter(get_upstream_splits, annotations.splits):
+        records = annotations.get_split(split)
+        if seen_count := len(find_seen_images(records, ALL_TRAINING_DATASETS)):
+            lines.append(
+                f"Leakage: the shipped models were trained on {seen_count} of the {len(records)} images in {split}. "
+                "They count as leaked for those models, and for any that is fine-tuned or distilled from one"
+            )
+    return lines
+
+
 def describe_clean_splits(annotations: AnnotationSet, groups: ImageGroups) -> list[str]:
     """Return one line for each split that has an upstream split and no leaked image."""
     splits, lines = annotations.splits, []
     for split in splits:
         upstream_splits = sorted(get_upstream_splits(split) & set(splits))
-        if upstream_splits and not find_leaked_images(annotations, groups.group_ids, split):
+        if upstream_splits and not find_leaked_images(annotations, groups.group_ids, split, ALL_TRAINING_DATASETS):
             lines.append(f"No leakage found in {split}: no image shares a group with {' or '.join(upstream_splits)}")
     return lines if splits else ["The data has no splits."]
 
