@@ -27,6 +27,7 @@ def test_assembly_gives_the_dataset_of_the_model_card(tmp_path):
     assert [len(annotations.get_split(split)) for split in ("train", "val")] == [575, 70]
     box_counts = Counter(box.label for record in annotations.records for box in record.boxes)
     assert box_counts == {"insulator": 1571, "missing-disc": 485}
+    assert sum(record.discs is not None for record in annotations.records) > 300 and not annotations.issues
     assert "already exists" in run_assembly(*arguments).stderr
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 CLASSES = ("pollution-flashover", "broken", "insulator", "missing-disc")
 LABELS_PATH = Path(__file__).with_name("glass_labels.csv")
+DISC_POINTS_PATH = Path(__file__).with_name("glass_disc_points.csv")
 
 
 def main() -> None:
@@ -31,6 +32,7 @@ def main() -> None:
         shutil.copyfile(paths[row["file_name"]], image_path)
         label_path.write_text(row["yolo_boxes"].replace(";", "\n"))
     (args.out / "classes.txt").write_text("\n".join(CLASSES))
+    shutil.copyfile(DISC_POINTS_PATH, args.out / "disc_points.csv")
     print(f"Wrote {len(rows)} images to {args.out}")
 
 

@@ -15,9 +15,13 @@ def stack_collate(samples: Sequence[dict]) -> dict:
 
     Returns:
         ``inputs``, (B, 3, H, W) uint8, and ``data_samples['bboxes_labels']``, as ``pad_targets`` gives them.
+        ``data_samples`` also has the stacked ``disc_targets`` of samples that have them.
     """
     images, data_samples = [sample["inputs"] for sample in samples], [sample["data_samples"] for sample in samples]
     is_uniform = len({image.shape for image in images}) == 1
     inputs = default_collate(images) if is_uniform else stack_batch(images)  # the first stacks into shared memory
     targets = pad_targets([s.gt_instances for s in data_samples], [s.ignored_instances for s in data_samples])
-    return dict(inputs=inputs, data_samples=dict(bboxes_labels=targets))
+    stacked = dict(bboxes_labels=targets)
+    if "disc_targets" in data_samples[0]:
+        stacked["disc_targets"] = default_collate([sample.disc_targets for sample in data_samples])
+    return dict(inputs=inputs, data_samples=stacked)

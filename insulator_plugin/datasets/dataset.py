@@ -103,6 +103,7 @@ class InsulatorDataset(BaseDataset):
             info["xyxy"], info["labels"] = _convert_boxes(record.boxes, classes)
             info["crowd_xyxy"], info["crowd_labels"] = _convert_boxes(record.crowds, classes)
             info["negative_xyxy"], info["negative_labels"] = _convert_boxes(record.hard_negatives, classes)
+            info["discs"] = record.discs
             data_list.append(info)
         return data_list
 
@@ -191,7 +192,8 @@ class InsulatorDataset(BaseDataset):
         ignored = np.arange(len(labels)) >= len(info["labels"])
         scale = self.image_size / size_wh.max()
         matrix = np.diag([*(size_wh * scale / source_wh), 1])
-        return Tile(pyramid, size_wh * scale, xyxy * scale, labels, ignored, center_box, matrix)
+        discs = info["discs"] and info["discs"].transform(np.diag([*(source_wh / size_wh), 1]))
+        return Tile(pyramid, size_wh * scale, xyxy * scale, labels, ignored, center_box, matrix, discs)
 
     def load_hard_negative_tile(self, image_index: int, box_index: int) -> Tile:
         """Return ``load_tile``, centered on one of ``hard_negatives``."""

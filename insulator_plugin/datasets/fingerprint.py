@@ -51,7 +51,8 @@ def _describe_boxes(record: ImageAnnotation) -> list[tuple[str, ...]]:
     groups = {"": record.boxes, "dismissed ": record.hard_negatives}
     if record.is_partly_checked:
         groups["unchecked "] = record.crowds
-    return [
+    discs = zip(record.discs.centers, record.discs.is_missing, strict=True) if record.discs else ()
+    return [("disc", f"{x:.2f}", f"{y:.2f}", str(is_missing)) for (x, y), is_missing in discs] + [
         (prefix + box.label, *(f"{value:.2f}" for value in box.xyxy))
         for prefix, boxes in groups.items()
         for box in boxes

@@ -9,6 +9,7 @@ import numpy as np
 
 from insulator_inspect.utils.letterbox import PAD_VALUE
 
+from .annotations.disc_labels import DiscLabels
 from .pyramid import BlockImage, build_pyramid
 
 MIN_BOX_SIDE_PX = 2
@@ -30,6 +31,7 @@ class Tile:
         ignored: (N,) whether the box is a region in which its class is neither foreground nor background.
         center_box: Index of the box whose center a crop must contain.
         matrix: (3, 3) transform from the first pyramid level to the transformed image.
+        source_discs: Disc labels in pixels of the first pyramid level.
     """
 
     pyramid: Sequence[np.ndarray | BlockImage]
@@ -39,6 +41,12 @@ class Tile:
     ignored: np.ndarray
     center_box: int | None = None
     matrix: np.ndarray = field(default_factory=lambda: np.eye(3))
+    source_discs: DiscLabels | None = None
+
+    @property
+    def discs(self) -> DiscLabels | None:
+        """The disc labels in the transformed image. They are not clipped."""
+        return self.source_discs and self.source_discs.transform(self.matrix)
 
     @property
     def source_scale(self) -> float:
@@ -48,7 +56,7 @@ class Tile:
 
     def _transform(self, rows: Sequence | np.ndarray, size_wh: np.ndarray, xyxy: np.ndarray) -> Tile:
         matrix = np.array([*rows, (0, 0, 1)]) @ self.matrix
-        return Tile(self.pyramid, size_wh, xyxy, self.labels, self.ignored, self.center_box, matrix)
+        return Tile(self.pyramid, size_wh, xyxy, self.labels, self.ignored, self.center_box, matrix, self.source_discs)
 
     def scale(self, x_factor: float, y_factor: float) -> Tile:
         """Resize by a factor for each axis."""
@@ -128,4 +136,4 @@ class Tile:
 
     def with_pixels(self, image: np.ndarray) -> Tile:
         """Replace the source by ``image``, which is in the transformed frame."""
-        return replace(self, pyramid=build_pyramid(image), matrix=np.eye(3))
+        return replace(self, pyramid=build_pyramid(image), matrix=np.eye(3), source_discs=self.discs)

@@ -17,6 +17,7 @@ from . import layout
 from .box_validation import add_valid_boxes
 from .class_lists import ClassList, LabelLocation, assign_class_lists, read_declared_list
 from .coordinate_frames import FrameResolver, PairedAnnotation
+from .disc_file import add_disc_labels
 from .file_index import FileIndex
 from .parsing import parse_annotation_files
 from .readers.raw_annotation import RawAnnotation, check_rename
@@ -161,6 +162,7 @@ def _parse_dataset(
     for pair in pairs:
         xyxy = resolver.map_to_image(pair, issues)
         issues += add_valid_boxes(pair.raw_annotation, xyxy, records[pair.image], rename)
+    issues += add_disc_labels(file_index, records)
 
     if uses_own_splits and any(record.splits for record in records.values()):
         issues += [

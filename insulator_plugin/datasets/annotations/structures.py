@@ -13,6 +13,7 @@ from insulator_inspect.utils.parallel import map_with_progress
 from insulator_inspect.utils.portability import get_relative_path
 
 from .coco_ids import CocoEntry
+from .disc_labels import DiscLabels
 
 REPORT_FORMAT = "review"
 _SPLIT_ORDER = {"train": 0, "val": 1, "test": 2}
@@ -72,6 +73,7 @@ class ImageAnnotation:
         dataset_index: The image's dataset, in a union of several.
         is_rendered: Whether that is a rendered, train-only dataset, which is not searched for near-duplicates.
         coco_entries: The image's ID and name in each COCO file that lists it.
+        discs: The centers of single discs, where they are labeled.
     """
 
     path: Path
@@ -86,6 +88,7 @@ class ImageAnnotation:
     dataset_index: int = 0
     is_rendered: bool = False
     coco_entries: list[CocoEntry] = field(default_factory=list)
+    discs: DiscLabels | None = field(default=None, compare=False)
 
 
 @dataclass

@@ -10,6 +10,7 @@ from mmengine.registry import TRANSFORMS
 
 from insulator_inspect.utils.letterbox import STRIDE
 
+from ..annotations.disc_labels import concatenate_disc_labels
 from ..dataset import InsulatorDataset
 from ..tile import Tile
 
@@ -179,22 +180,26 @@ class RandomTileCrop(BaseTransform):
         return tile.crop(corner.round(), size_wh).clip_boxes()
 
     def transform(self, results: dict) -> dict:
-        """Replace ``tiles`` by ``img`` and MMDetection's ``gt_*`` keys."""
+        """Replace ``tiles`` by ``img``, MMDetection's ``gt_*`` keys and ``gt_discs``."""
         tiles, (width, height) = results.pop("tiles"), self.size_wh
         cells = [(0, 0, width, height)]
         if len(tiles) > 1:
             x, y = (np.random.uniform(0.25, 0.75, 2) * self.size_wh).astype(int).tolist()
             cells = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
-        image, crops, boxes = np.empty((height, width, 3), np.uint8), [], []
+        image, crops, boxes, discs = np.empty((height, width, 3), np.uint8), [], [], []
         for tile, (left, top, right, bottom) in zip(tiles, cells, strict=True):
             crops.append(self._crop_tile(tile, np.array([right - left, bottom - top])))
             crops[-1].render(image[top:bottom, left:right])
             boxes.append(crops[-1].xyxy + np.array([left, top, left, top]))
+            if labels := crops[-1].discs:
+                to_cell = np.array([(1, 0, left), (0, 1, top), (0, 0, 1)])
+                discs.append(labels.transform(to_cell).clip((left, top, right, bottom)))
         results.update(
             img=image,
             img_shape=(height, width),
             gt_bboxes=HorizontalBoxes(np.concatenate(boxes, dtype=np.float32)),
             gt_bboxes_labels=np.concatenate([crop.labels for crop in crops]),
             gt_ignore_flags=np.concatenate([crop.ignored for crop in crops]),
+            gt_discs=concatenate_disc_labels(discs),
         )
         return results
