@@ -34,7 +34,12 @@ def test_boxes_fit_the_pixels_of_strings_and_gaps(backgrounds, monkeypatch):
     ious, iofs, gap_coverages = [], [], []
     for seed in range(6):
         masks.clear()
-        _, insulators, gaps = scenes.render_scene(backgrounds, np.random.default_rng(seed))
+        _, insulators, gaps, rows = scenes.render_scene(backgrounds, np.random.default_rng(seed))
+        for centers, is_missing in rows:
+            is_visible = ((centers >= 0) & (centers < 768)).all(1)
+            assert np.any(masks, 0)[tuple(centers[is_visible].astype(int).T[::-1])].all()
+            points = np.tile(centers[is_visible & is_missing], 2) + np.array([-1, -1, 1, 1])
+            assert compute_iof(points, gaps).any(1).all()
         for mask, xyxy in zip(masks, insulators, strict=True):
             x, y, width, height = cv2.boundingRect(mask.astype(np.uint8))
             extent = np.array([[x, y, x + width, y + height]])
@@ -63,11 +68,13 @@ def test_render_writes_each_seeded_scene_on_train_backgrounds(start_method, back
     )
     assert len(annotations.records) == 3
     for index, record in enumerate(annotations.records):
-        image, *boxes_by_class = scenes.render_scene(backgrounds, np.random.default_rng([5, index]))
+        image, *boxes_by_class, rows = scenes.render_scene(backgrounds, np.random.default_rng([5, index]))
         assert record.path.read_bytes() == cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
         for name, expected in zip(annotations.classes, boxes_by_class, strict=True):
             xyxy = np.reshape([box.xyxy for box in record.boxes if box.label == name], (-1, 4))
             np.testing.assert_allclose(xyxy, expected, atol=0.01)
+        centers = np.concatenate([np.zeros((0, 2)), *(row.centers for row in rows)])
+        np.testing.assert_allclose(record.discs.centers, centers[((centers >= 0) & (centers < 768)).all(1)], atol=0.05)
     refusals = {"already holds": ["rendered"], "is inside": ["data/more"], "--count": ["new", "--count", 0]}
     for reason, arguments in refusals.items():
         assert run_insulator("dataset", "render", "data", "--out", *arguments) == 2

@@ -66,11 +66,13 @@ def draw_shackles(image: np.ndarray, start: np.ndarray, step: np.ndarray, rng: n
             draw_bar(image, point - half, point + half, length * rng.uniform(0.15, 0.5), color * rng.uniform(0.5, 1.1))
 
 
-def draw_ring(image: np.ndarray, center: np.ndarray, radius: float, rng: np.random.Generator) -> None:
+def draw_ring(image: np.ndarray, center: np.ndarray, radius: float, rng: np.random.Generator, tube_px: float) -> None:
     """Draw a grading ring, seen at a random angle."""
     axes = int(radius), int(radius * rng.uniform(0.15, 1))
-    color, thickness = sample_steel_color(rng).tolist(), max(int(radius * rng.uniform(0.06, 0.16)), 1)
-    cv2.ellipse(image, center.astype(int).tolist(), axes, rng.uniform(0, 180), 0, 360, color, thickness, cv2.LINE_AA)
+    color, degrees, point = sample_steel_color(rng), rng.uniform(0, 180), center.astype(int).tolist()
+    for width, brightness in ((1, 0.7), (0.55, 1)):
+        thickness = max(round(width * tube_px), 1)
+        cv2.ellipse(image, point, axes, degrees, 0, 360, (brightness * color).tolist(), thickness, cv2.LINE_AA)
 
 
 def draw_repeated_pattern(image: np.ndarray, rng: np.random.Generator) -> None:

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+# At a resolution of 1:
 SPRITE_DIAMETER_PX = 56
 SPRITE_SIZE_WH = (104, 64)  # the part's origin is at the center
 PROFILE_SAMPLES = 72
-ANGLES = np.linspace(0, 2 * np.pi, 224, endpoint=False, dtype=np.float32)
+ANGLE_SAMPLES = 224
 
 
 @dataclass(frozen=True)
@@ -33,19 +34,31 @@ class Camera:
     light_xyz: np.ndarray  # unit vector; z points to the viewer
     ambient: float
     environment: np.ndarray  # (H, W, 3) BGR from 0 to 1, indexed by the surface normal's y and x
+    resolution: int = 1  # a multiple of the sprites' base size, for close-ups
+
+    @property
+    def diameter_px(self) -> int:
+        """The width of a disc in a sprite."""
+        return SPRITE_DIAMETER_PX * self.resolution
+
+    @property
+    def sprite_wh(self) -> tuple[int, int]:
+        """The size of a sprite."""
+        return SPRITE_SIZE_WH[0] * self.resolution, SPRITE_SIZE_WH[1] * self.resolution
 
 
-def _resample_profile(profile_rz: np.ndarray) -> np.ndarray:
+def _resample_profile(profile_rz: np.ndarray, resolution: int) -> np.ndarray:
     """Return equidistant points on a polyline, with its corners rounded."""
     distances = np.concatenate([[0], np.linalg.norm(np.diff(profile_rz, axis=0), axis=1).cumsum()])
-    positions = np.linspace(0, distances[-1], PROFILE_SAMPLES)
+    positions = np.linspace(0, distances[-1], resolution * max(PROFILE_SAMPLES, int(40 * distances[-1])))
     points = np.column_stack([np.interp(positions, distances, column) for column in profile_rz.T])
-    return cv2.blur(points.astype(np.float32), (1, 3), borderType=cv2.BORDER_REPLICATE)
+    return cv2.blur(points.astype(np.float32), (1, 3 * resolution | 1), borderType=cv2.BORDER_REPLICATE)
 
 
-def _project(radial: np.ndarray, axial: np.ndarray, tilt: float) -> np.ndarray:
+def _project(radial: np.ndarray, axial: np.ndarray, camera: Camera) -> np.ndarray:
     """Revolve (N,) components around the axis, giving (3, N * angles) x, y and depth toward the viewer."""
-    across, toward = np.outer(radial, np.cos(ANGLES)), np.outer(radial, np.sin(ANGLES))
+    angles = np.linspace(0, 2 * np.pi, ANGLE_SAMPLES * camera.resolution, endpoint=False, dtype=np.float32)
+    across, toward, tilt = np.outer(radial, np.cos(angles)), np.outer(radial, np.sin(angles)), np.float32(camera.tilt)
     x = axial[:, None] * np.cos(tilt) - toward * np.sin(tilt)
     depth = axial[:, None] * np.sin(tilt) + toward * np.cos(tilt)
     return np.stack([x, across, depth]).reshape(3, -1)
@@ -65,12 +78,12 @@ def _shade(normals: np.ndarray, material: Material, camera: Camera) -> tuple[np.
 
 def render_sprite(profile_rz: np.ndarray, material: Material, camera: Camera) -> np.ndarray:
     """Render the surface that the (N, 2) polyline of radius and axial position sweeps, by z-buffered splatting."""
-    radius, axial = _resample_profile(profile_rz).T
+    radius, axial = _resample_profile(profile_rz, camera.resolution).T
     tangent = np.stack([np.gradient(radius), np.gradient(axial)])
     tangent /= np.linalg.norm(tangent, axis=0) + 1e-9
-    points, normals = _project(radius, axial, camera.tilt), _project(tangent[1], -tangent[0], camera.tilt)
-    width, height = SPRITE_SIZE_WH
-    columns, rows = (points[:2] * SPRITE_DIAMETER_PX + np.array([[width / 2], [height / 2]])).astype(int)
+    points, normals = _project(radius, axial, camera), _project(tangent[1], -tangent[0], camera)
+    width, height = camera.sprite_wh
+    columns, rows = (points[:2] * camera.diameter_px + np.array([[width / 2], [height / 2]])).astype(int)
     pixels = rows.clip(0, height - 1) * width + columns.clip(0, width - 1)
 
     nearest, back_to_front = np.full(width * height, -1), points[2].argsort()
@@ -81,8 +94,8 @@ def render_sprite(profile_rz: np.ndarray, material: Material, camera: Camera) ->
 
     opacity = np.ones(len(covered))
     if material.absorption is not None:
-        areas = np.bincount(pixels, radius.repeat(len(ANGLES)), width * height).reshape(height, width)
-        layers = cv2.GaussianBlur(areas, (0, 0), 0.7).ravel()[covered]
+        areas = np.bincount(pixels, radius.repeat(len(pixels) // len(radius)), width * height).reshape(height, width)
+        layers = cv2.GaussianBlur(areas, (0, 0), 0.5 + 0.25 * camera.resolution).ravel()[covered]
         layers = layers / np.median(layers)
         opacity = 1 - np.exp(-material.absorption * layers)
         body *= material.color_bgr ** (0.5 * (layers[:, None].clip(max=3) - 1))  # thick glass has a deeper color

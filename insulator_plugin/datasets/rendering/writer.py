@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from itertools import batched
+from itertools import batched, chain
 from pathlib import Path
 
 import cv2
@@ -19,15 +19,17 @@ from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.files import write_atomically
 from insulator_inspect.utils.parallel import get_cpu_count, map_with_progress
 
+from ..annotations.disc_file import format_disc_row, write_disc_file
 from ..annotations.structures import ImageAnnotation
 from ..annotations.writers import check_empty_directory
 from ..cache import IMAGE_CACHE
 from ..synthetic import SYNTHETIC_MARKER
 from ..tile import MIN_BOX_SIDE_PX
-from .scenes import SCENE_SIZE_PX, read_background, render_scene
+from .scenes import SCENE_SIZE_PX, Scene, read_background, render_scene
 
 RENDERED_CLASSES = ("insulator", "missing-disc")
 JPEG_QUALITY = 88
+WHOLE_IMAGE = (0, 0, 1, 1)
 MAX_SCENES_PER_TASK = 32
 MAX_WINDOWS_WORKERS = 61  # the limit of ProcessPoolExecutor
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"  # Windows has no fork, and on macOS it is unsafe
@@ -52,18 +54,33 @@ def _start_workers(worker_count: int) -> Iterator[ProcessPoolExecutor]:
         cv2.setNumThreads(thread_count)
 
 
-def _write_scenes(backgrounds: Sequence[ImageAnnotation], seed: int, directory: Path, indices: Sequence[int]) -> int:
+def _format_disc_rows(image_name: str, scene: Scene) -> list[list[str]]:
+    """Label the whole scene. A string that leaves it keeps one position outside, so that it has no end there."""
+    rows = []
+    for centers, is_missing in scene.rows:
+        if len(visible := np.flatnonzero(((centers >= 0) & (centers < SCENE_SIZE_PX)).all(1))):
+            span = slice(max(visible[0] - 1, 0), visible[-1] + 2)
+            rows.append(format_disc_row(image_name, WHOLE_IMAGE, centers[span] / SCENE_SIZE_PX, is_missing[span]))
+    return rows or [format_disc_row(image_name, WHOLE_IMAGE, np.zeros((0, 2)), np.zeros(0))]
+
+
+def _write_scenes(
+    backgrounds: Sequence[ImageAnnotation], seed: int, directory: Path, indices: Sequence[int]
+) -> list[list[list[str]]]:
+    """Write the images and their boxes, and return each scene's rows of the disc file."""
+    disc_rows = []
     for index in indices:
-        image, *boxes_by_class = render_scene(backgrounds, np.random.default_rng([seed, index]))
+        scene = render_scene(backgrounds, np.random.default_rng([seed, index]))
+        disc_rows.append(_format_disc_rows(f"{index:06}.jpg", scene))
         rows = []
-        for label, xyxy in enumerate(boxes_by_class):
+        for label, xyxy in enumerate((scene.insulators_xyxy, scene.gaps_xyxy)):
             sizes_wh = compute_box_sizes(xyxy)
             xywh = np.hstack([xyxy[:, :2] + sizes_wh / 2, sizes_wh])[sizes_wh.min(1) >= MIN_BOX_SIDE_PX]
             rows += ["{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(label, *row) for row in xywh / SCENE_SIZE_PX]
-        encoded = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1]
+        encoded = cv2.imencode(".jpg", scene.image, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1]
         (directory / "images" / "train" / f"{index:06}.jpg").write_bytes(encoded.tobytes())
         (directory / "labels" / "train" / f"{index:06}.txt").write_text("".join(rows))
-    return len(indices)
+    return disc_rows
 
 
 def write_rendered_dataset(
@@ -96,7 +113,10 @@ def write_rendered_dataset(
             (temp_path / kind / "train").mkdir(parents=True)
         (temp_path / "classes.txt").write_text("\n".join(RENDERED_CLASSES) + "\n")
         (temp_path / SYNTHETIC_MARKER).write_text(f"Rendered by `insulator dataset render --seed {seed}`.\n")
-        scene_counts = pool.map(partial(_write_scenes, backgrounds, seed, temp_path), tasks)
+        disc_rows = []
+        batches = pool.map(partial(_write_scenes, backgrounds, seed, temp_path), tasks)
         with tqdm(desc="Rendering", total=count, unit="scene", leave=False, delay=2, disable=None) as progress:
-            for scene_count in scene_counts:
-                progress.update(scene_count)
+            for rows_by_scene in batches:
+                disc_rows += chain.from_iterable(rows_by_scene)
+                progress.update(len(rows_by_scene))
+        write_disc_file(temp_path, disc_rows)
