@@ -72,12 +72,16 @@ class Inspector:
                 lazy_image = LazyImage(image)
             else:
                 lazy_image = LazyImage.open(Path(image), self.multiscale_detector.initial_decode_size_px)
-            detections = self.multiscale_detector(lazy_image)
+            detections, strings = self.multiscale_detector.detect(lazy_image)
         except UnreadableImageError as error:
             return create_unreadable_result(error.reason) | metadata.to_fields(), None
         thresholds = np.array([self.thresholds[name] for name in self.info.classes])
         result = build_result(
-            detections[detections.scores >= thresholds[detections.labels]], lazy_image.size_wh, self.info, self.mode
+            detections[detections.scores >= thresholds[detections.labels]],
+            lazy_image.size_wh,
+            self.info,
+            self.mode,
+            strings,
         )
         return result | metadata.to_fields(), lazy_image
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import batched
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -10,12 +11,14 @@ import numpy as np
 from ..io.lazy_image import LazyImage
 from ..structures.box_ops import apply_nms, compute_box_sizes, compute_diagonals, compute_iof, select_top_class_indices
 from ..structures.detections import Detections, concatenate_detections
+from ..structures.discs import Discs, InsulatorString, is_inside_box
 from ..structures.flagging import compute_insulator_support
 from ..utils.letterbox import pad_image
 from .fusion import SAME_OBJECT_IOU, RegionDetections, fuse_detections
 from .model_info import ModelInfo
 from .postprocessing import rescore_defects
 from .slicing import MAX_ROI_SCALE, Region, build_roi, round_up_input_side, slice_image
+from .string_evidence import MISSING_DISC_CLASS, rescore_missing_discs, select_strings
 
 MODES = ("fast", "closer", "tiles")
 MIN_ROI_SCORE = 0.15  # for an insulator to be refined, whatever the output thresholds
@@ -28,8 +31,18 @@ WIDE_SHOT_SIZE_RATIO = 0.5  # in a wide shot, no insulator has this fraction of 
 DISTANT_SIZE_RATIO = 0.3  # an insulator this small suggests others that the first pass missed
 MIN_DISTANT_SCORE = 0.3
 TILE_SCALE_STEP = 2.0
+MIN_ROI_PITCH_PX = 14  # a long string's ROI is enlarged until its discs are this far apart
+MAX_ROI_DIAGONAL_PX = 1280  # for that enlargement
+MIN_PITCH_SAMPLES = 5
 
 type BatchDetectFunction = Callable[[Sequence[np.ndarray]], Iterable[Detections]]
+
+
+class ImageDetections(NamedTuple):
+    """All that a model finds in one image, in full-size pixels."""
+
+    detections: Detections  # every box, however low its score, in descending score order
+    strings: list[InsulatorString] | None  # None if the model does not locate discs
 
 
 def _crop_region(image: LazyImage, region: Region) -> tuple[np.ndarray, Region]:
@@ -42,6 +55,22 @@ def _prepare_roi_input(image: np.ndarray) -> np.ndarray:
     return pad_image(cv2.flip(image, 1), (round_up_input_side(image.shape[1]), round_up_input_side(image.shape[0])))
 
 
+def _map_discs_to_image(discs: Discs, size_wh: tuple[int, ...], region: Region, is_mirrored: bool) -> Discs:
+    discs = discs[is_inside_box(discs.points, np.array([0, 0, *size_wh]))]
+    points, steps = (
+        (size_wh[0] - discs.points.conj(), -discs.steps.conj()) if is_mirrored else (discs.points, discs.steps)
+    )
+    x_scale, y_scale = compute_box_sizes(region.xyxy) / size_wh
+    points, steps = (x_scale * values.real + 1j * y_scale * values.imag for values in (points, steps))
+    return replace(discs, points=points + complex(*region.xyxy[:2]), steps=steps)
+
+
+def _estimate_pitch(xyxy: np.ndarray, views: Sequence[RegionDetections]) -> float:
+    """Return the median distance between the discs in a (4,) box, or infinity if it has too few."""
+    pitches = [found.discs.pitches[is_inside_box(found.discs.points, xyxy)] for _, found in views if found.discs]
+    return float(np.median(samples)) if len(samples := np.concatenate([[], *pitches])) >= MIN_PITCH_SAMPLES else np.inf
+
+
 def _map_to_image(detections: Detections, size_wh: tuple[int, ...], region: Region, is_mirrored: bool) -> Detections:
     """Keep the top class of each box, and convert it from a view of ``size_wh`` to pixels of the full-size image."""
     detections = detections[select_top_class_indices(detections.xyxy, detections.scores)]
@@ -49,7 +78,8 @@ def _map_to_image(detections: Detections, size_wh: tuple[int, ...], region: Regi
     if is_mirrored:
         xyxy[:, [0, 2]] = size_wh[0] - xyxy[:, [2, 0]]
     xyxy = xyxy * np.tile(compute_box_sizes(region.xyxy) / size_wh, 2) + np.tile(region.xyxy[:2], 2)
-    return replace(detections, xyxy=xyxy)[compute_box_sizes(xyxy).min(1) > 0]
+    discs = detections.discs and _map_discs_to_image(detections.discs, size_wh, region, is_mirrored)
+    return replace(detections, xyxy=xyxy, discs=discs)[compute_box_sizes(xyxy).min(1) > 0]
 
 
 class MultiScaleDetector:
@@ -124,11 +154,18 @@ class MultiScaleDetector:
         has_distant_insulator = (size_ratios[found.scores >= MIN_DISTANT_SCORE] < DISTANT_SIZE_RATIO).any()
         return self._list_tile_scales(frame_scale)[:1] if is_wide_shot or has_distant_insulator else []
 
-    def _list_roi_targets(self, detections: Detections) -> list[tuple[np.ndarray, float]]:
+    def _list_roi_targets(
+        self, detections: Detections, views: Sequence[RegionDetections]
+    ) -> list[tuple[np.ndarray, float]]:
         """Return the box and the scale of each insulator, then of each defect that has no insulator around it."""
         insulators = self._select_insulators(detections, MIN_ROI_SCORE)
         size_ratio = max(ROI_SIZE_RATIO, self.info.detail_scale)
-        scales = size_ratio * self.frame_box_sizes[insulators.labels] / compute_diagonals(insulators.xyxy)
+        diagonals = compute_diagonals(insulators.xyxy)
+        pitch_scales = MIN_ROI_PITCH_PX / np.array([_estimate_pitch(xyxy, views) for xyxy in insulators.xyxy])
+        scales = np.maximum(
+            size_ratio * self.frame_box_sizes[insulators.labels] / diagonals,
+            np.minimum(pitch_scales, MAX_ROI_DIAGONAL_PX / diagonals),
+        )
         targets = list(zip(insulators.xyxy, scales, strict=True))
         if self.insulator_labels:
             defects = detections.select_labels(self.defect_labels, MIN_ORPHAN_SCORE)
@@ -141,10 +178,10 @@ class MultiScaleDetector:
         return targets[:MAX_ROIS]
 
     def _choose_rois(
-        self, detections: Detections, existing_rois: Sequence[Region], image_wh: tuple[int, int]
+        self, targets: Sequence[tuple[np.ndarray, float]], existing_rois: Sequence[Region], image_wh: tuple[int, int]
     ) -> list[Region]:
         rois, min_scale = list(existing_rois), MIN_ROI_ZOOM * self.info.image_size / max(image_wh)
-        for xyxy, requested_scale in self._list_roi_targets(detections):
+        for xyxy, requested_scale in targets:
             xyxy, scale = xyxy.clip(0, np.tile(image_wh, 2)), max(min(requested_scale, MAX_ROI_SCALE), min_scale)
             covering = np.array([roi.xyxy for roi in rois if roi.scale >= 0.7 * scale]).reshape(-1, 4)
             if not (compute_iof(xyxy[None], covering) > 0.95).any():
@@ -156,7 +193,8 @@ class MultiScaleDetector:
     ) -> Detections:
         """Extend ``roi_views`` to cover what ``search_views`` found, and fuse all the views."""
         coarse = fuse_detections(search_views, image.size_wh, self.box_sizes)
-        rois = self._choose_rois(coarse, [view.region for view in roi_views], image.size_wh)
+        targets = self._list_roi_targets(coarse, search_views)
+        rois = self._choose_rois(targets, [view.region for view in roi_views], image.size_wh)
         roi_views += self._detect_in_regions(image, rois, is_roi=True)
         refined = fuse_detections([*search_views, *roi_views], image.size_wh, self.box_sizes)
         # Use insulator boxes from before ROI refinement: an ROI has too little context to localize the ends.
@@ -169,21 +207,42 @@ class MultiScaleDetector:
             insulators = apply_nms(concatenate_detections([insulators, new]), SAME_OBJECT_IOU)
         return concatenate_detections([insulators, refined[~np.isin(refined.labels, self.insulator_labels)]])
 
+    def _add_string_evidence(self, detections: Detections, views: Sequence[RegionDetections]) -> ImageDetections:
+        if views[0].detections.discs is None:
+            return ImageDetections(detections, None)
+        strings = select_strings(views)
+        if MISSING_DISC_CLASS in self.info.classes:
+            detections = rescore_missing_discs(detections, strings, self.info.classes.index(MISSING_DISC_CLASS))
+        return ImageDetections(detections.sort_by_score(), strings)
+
+    def _detect_with_rois(
+        self, image: LazyImage, search_views: Sequence[RegionDetections], roi_views: list[RegionDetections]
+    ) -> ImageDetections:
+        refined = self._refine(image, search_views, roi_views)
+        detections, strings = self._add_string_evidence(refined, [search_views[0], *roi_views])
+        return ImageDetections(rescore_defects(detections, self.info), strings)
+
     def __call__(self, image: LazyImage) -> Detections:
-        """Return every detection, however low its score, in descending score order and full-size pixels."""
+        """Return the ``detections`` of ``detect``."""
+        return self.detect(image).detections
+
+    def detect(self, image: LazyImage) -> ImageDetections:
+        """Inspect an image."""
         if self.mode == "fast":
-            return self._detect_in_frame(image, self.info.image_size).detections
+            frame = self._detect_in_frame(image, self.info.image_size)
+            return self._add_string_evidence(frame.detections, [frame])
         views = [self._detect_in_frame(image, round(self.info.image_size * self.info.first_pass_scale))]
         frame_scale = self.info.image_size / max(image.size_wh)
         search_scales = self._choose_search_scales(views[0].detections, frame_scale)
         views += self._detect_in_tiles(image, search_scales)
         roi_views: list[RegionDetections] = []
-        detections = rescore_defects(self._refine(image, views, roi_views), self.info)
+        result = self._detect_with_rois(image, views, roi_views)
         if self.mode == "closer":
-            return detections
+            return result
         views += self._detect_in_tiles(
             image, [s for s in self._list_tile_scales(frame_scale) if s not in search_scales]
         )
-        tiled = rescore_defects(self._refine(image, views, roi_views), self.info)
+        tiled = self._detect_with_rois(image, views, roi_views)
         # The union, so that no vote of a tile can lower a score of the default mode.
-        return apply_nms(concatenate_detections([detections, tiled]), SAME_OBJECT_IOU)
+        union = concatenate_detections([result.detections, tiled.detections])
+        return ImageDetections(apply_nms(union, SAME_OBJECT_IOU), tiled.strings)

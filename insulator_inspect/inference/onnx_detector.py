@@ -13,6 +13,7 @@ from ..utils.errors import InputError
 from ..utils.letterbox import compute_padded_size, pad_image
 from ..utils.parallel import get_cpu_count
 from .backends import create_backend
+from .disc_decoding import decode_disc_map
 from .model_info import ModelInfo
 
 MIN_SCORE = 0.001
@@ -49,8 +50,10 @@ class OnnxDetector:
         for size_wh in dict.fromkeys(sizes_wh):
             indices = [index for index, other_wh in enumerate(sizes_wh) if other_wh == size_wh]
             outputs = self.backend(np.stack([pad_image(images[index], size_wh) for index in indices]))
-            for index, xyxy, scores in zip(indices, *outputs, strict=True):
+            for index, xyxy, scores, *disc_maps in zip(indices, *outputs, strict=True):
                 results[index] = self._select_detections(xyxy, scores, images[index].shape[1::-1])
+                if disc_maps:
+                    results[index] = replace(results[index], discs=decode_disc_map(disc_maps[0]))
         return [results[index] for index in range(len(images))]
 
     def __call__(self, image: np.ndarray) -> Detections:

@@ -1,15 +1,18 @@
 """Relates defects to insulators, and converts thresholded detections to an inspection result."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ..structures.box_ops import apply_nms, compute_box_sizes, compute_diagonals, compute_iof
 from ..structures.detections import Detections, concatenate_detections
+from ..structures.discs import InsulatorString
 from ..structures.flagging import MIN_INSULATOR_IOF, compute_insulator_support, derive_status
 from ..structures.results import BoxResult, InspectionResult
 from .model_info import ModelInfo
 from .slicing import MAX_ROI_SCALE
+from .string_evidence import BROKEN_DISC_CLASS, MISSING_DISC_CLASS, describe_strings
 
 SAME_DEFECT_IOU = 0.45
 SLENDER_ASPECT_RATIO = 2.5
@@ -64,7 +67,11 @@ def _is_too_small(insulators: Detections, size_wh: tuple[int, int], info: ModelI
 
 
 def build_result(
-    detections: Detections, size_wh: tuple[int, int], info: ModelInfo, mode: str = "closer"
+    detections: Detections,
+    size_wh: tuple[int, int],
+    info: ModelInfo,
+    mode: str = "closer",
+    strings: Sequence[InsulatorString] | None = None,
 ) -> InspectionResult:
     """Build the result for one image, from the ``detections`` that passed the thresholds, in full-size pixels."""
     rule, string_labels = info.flag_rule, info.get_string_labels()
@@ -83,6 +90,13 @@ def build_result(
         has_insulator = insulator_index is not None and detections.labels[index] not in string_labels
         boxes[index]["insulator"] = int(insulators[insulator_index]) if has_insulator else None
         boxes[index]["is_counted"] = bool(is_counted[index])
+    if strings is not None:
+        names = np.array(info.classes)[detections.labels]
+        failed_xyxy = (detections.xyxy[names == name] for name in (MISSING_DISC_CLASS, BROKEN_DISC_CLASS))
+        for index, results in zip(
+            insulators, describe_strings(strings, detections[insulators], *failed_xyxy), strict=True
+        ):
+            boxes[index]["strings"] = results
     is_too_small = _is_too_small(detections.select_labels(string_labels), size_wh, info, mode)
     is_insulator_missing = bool(rule.insulator_labels) and not len(insulators)
     status = derive_status(

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .discs import Discs
+
 
 @dataclass(frozen=True, eq=False)
 class Detections:
@@ -14,11 +16,13 @@ class Detections:
         xyxy: (N, 4) boxes in pixels.
         scores: (N,) confidence scores from 0 to 1.
         labels: (N,) class indices.
+        discs: The disc positions from the same pass, if the model gives them. Indexing keeps all of them.
     """
 
     xyxy: np.ndarray
     scores: np.ndarray
     labels: np.ndarray
+    discs: Discs | None = None
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -26,7 +30,7 @@ class Detections:
     def __getitem__(self, index: int | slice | np.ndarray) -> Detections:
         """Select rows by slice, index array or boolean mask. An integer gives a container of length 1."""
         rows = [index] if isinstance(index, int | np.integer) else index
-        return Detections(self.xyxy[rows], self.scores[rows], self.labels[rows])
+        return Detections(self.xyxy[rows], self.scores[rows], self.labels[rows], self.discs)
 
     def select_labels(self, labels: Sequence[int], min_score: float = 0.0) -> Detections:
         """Return the detections that have one of ``labels`` and at least ``min_score``."""
@@ -38,7 +42,7 @@ class Detections:
 
 
 def concatenate_detections(parts: Sequence[Detections]) -> Detections:
-    """Concatenate one or more containers, in order."""
+    """Concatenate one or more containers, in order and without their discs."""
     xyxy = np.concatenate([part.xyxy for part in parts])
     scores = np.concatenate([part.scores for part in parts])
     labels = np.concatenate([part.labels for part in parts])

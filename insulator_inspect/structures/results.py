@@ -16,6 +16,15 @@ FORMAT_VERSION = 2
 THERMAL_REASON = "a thermal image; pass --thermal if the model was trained on thermal images"
 
 
+class StringResult(TypedDict):
+    """One string of discs in an insulator's box."""
+
+    end_points: list[list[float]]  # x and y of the first and the last visible position
+    disc_count: int | None  # with the missing discs; None if the string is not whole or its fit is doubtful
+    failed_positions: list[int]  # from 1 at the first end point; empty if there is no count
+    is_whole: bool  # whether both ends are visible
+
+
 class BoxResult(TypedDict):
     """One detection. Coordinates are in pixels of the upright, full-size image."""
 
@@ -23,6 +32,7 @@ class BoxResult(TypedDict):
     role: str | None
     score: float
     xyxy: list[float]
+    strings: NotRequired[list[StringResult]]  # only for an insulator, and if the model locates discs
     # Only for a defect:
     insulator: NotRequired[int | None]  # the index in ``boxes`` of its insulator
     is_counted: NotRequired[bool]  # whether it flags the image; read it with ``is_detection_counted``
