@@ -10,6 +10,7 @@ from mmcv.cnn import ConvModule
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..models.backbones.slim_convnext import AnnealedBatchNorm, set_rms_exponent
 from ..models.dense_heads.targets import flatten_cells
 
 MAX_CELLS = 30_000  # rows of each regression
@@ -60,7 +61,9 @@ def _run_with_hooks(detector: Any, inputs: Tensor, register: Callable[[str, nn.M
         for name, module in detector.named_modules():
             if handle := register(name, module):
                 stack.enter_context(handle)
-        detector.bbox_head(detector.extract_feat(inputs))
+        detector.bbox_head(features := detector.extract_feat(inputs))
+        if disc_branch := getattr(detector.bbox_head, "disc_branch", None):
+            disc_branch(features[0])
 
 
 class _Pruner:
@@ -71,7 +74,7 @@ class _Pruner:
         _run_with_hooks(teacher, inputs, self._register_recorder)
 
     def _register_recorder(self, name: str, module: nn.Module) -> Any:
-        if isinstance(module, nn.Conv2d | nn.BatchNorm2d) or hasattr(module, "conv_dw"):
+        if isinstance(module, nn.Conv2d | nn.BatchNorm2d | nn.LayerNorm) or hasattr(module, "conv_dw"):
             return module.register_forward_hook(lambda _, __, output: self.outputs.update({name: output.clone()}))
         return None
 
@@ -99,7 +102,8 @@ class _Pruner:
         self.outputs[f"{name}.bn"] = targets
 
     def _fit_batch_norm(self, name: str, norm: Any, arguments: tuple[Tensor]) -> None:
-        inputs, targets = flatten_cells(arguments[0]), flatten_cells(self.outputs[name])
+        feature_map = norm.divide_by_rms(arguments[0]) if isinstance(norm, AnnealedBatchNorm) else arguments[0]
+        inputs, targets = flatten_cells(feature_map), flatten_cells(self.outputs[name])
         norm.running_var, norm.running_mean = torch.var_mean(inputs, 0)
         norm.weight.copy_(((inputs - norm.running_mean) * targets).mean(0) / (norm.running_var + norm.eps).sqrt())
         norm.bias.copy_(targets.mean(0))
@@ -124,11 +128,13 @@ def initialize_from_teacher(student: Any, teacher: Any, inputs: Tensor) -> None:
     """Fit the weights of ``student``, a ``SlimConvNeXt`` detector, to the activations of the ConvNeXt ``teacher``.
 
     Args:
-        student: Its layers have the names of the teacher's, and no more channels. It is left in eval mode.
+        student: Its layers have the names of the teacher's, and no more channels. It is left in eval mode, and
+            with the ``rms_exponent`` of 1 at which ``NormAnnealingHook`` starts.
         teacher: A trained detector.
         inputs: (B, 3, H, W) preprocessed training images.
     """
     for name, module in student.named_modules():
         if isinstance(module, nn.LayerNorm):
             module.load_state_dict(teacher.get_submodule(name).state_dict())
+    set_rms_exponent(student, 1)
     _run_with_hooks(student.eval(), inputs, _Pruner(teacher.eval(), inputs).register_fitter)

@@ -1,5 +1,7 @@
 """Channel selection and least-squares fitting."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch import nn
@@ -8,7 +10,9 @@ from insulator_inspect.io.images import read_image
 from insulator_plugin.apis.config import load_config
 from insulator_plugin.apis.inference import build_model
 from insulator_plugin.engine.hooks.distillation import load_teacher
+from insulator_plugin.engine.hooks.norm_annealing import NormAnnealingHook
 from insulator_plugin.engine.pruning import fit_convolution, initialize_from_teacher, select_channels
+from insulator_plugin.models.backbones.slim_convnext import AnnealedBatchNorm
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -31,12 +35,26 @@ def test_fit_recovers_a_convolution(options):
     torch.testing.assert_close(conv.state_dict(), expected.state_dict(), atol=0.01, rtol=0)
 
 
+@pytest.mark.parametrize("batch_norm", [False, True])
 @torch.no_grad()
-def test_pruned_network_approximates_the_teacher(synthetic_dataset):
-    student, teacher = build_model(load_config("inspector_slim")), load_teacher("inspector", with_head=True)
+def test_pruned_network_approximates_the_teacher(batch_norm, synthetic_dataset):
+    cfg = load_config("inspector_slim")
+    cfg.model.backbone.batch_norm = batch_norm
+    student, teacher = build_model(cfg), load_teacher("inspector", with_head=True)
     images = [torch.from_numpy(read_image(path, 224)[0]) for path in sorted(synthetic_dataset.rglob("*.jpg"))]
     batch = dict(inputs=torch.stack([image[:128, :128] for image in images]).permute(0, 3, 1, 2), data_samples={})
     inputs = teacher.data_preprocessor(batch)["inputs"]
     initialize_from_teacher(student, teacher, inputs[1:])
     logits, expected = (model.bbox_head(model.extract_feat(inputs[:1]))[0][0] for model in (student, teacher))
     assert torch.corrcoef(torch.stack([logits.flatten(), expected.flatten()]))[0, 1] > 0.7
+
+
+@pytest.mark.parametrize(("progress", "expected"), [(0, 1), (0.1, 2), (0.2, 4), (0.9, 4)])
+@torch.no_grad()
+def test_norm_is_annealed_from_rms_to_a_plain_batch_norm(progress, expected):
+    norm, hook, x = AnnealedBatchNorm(2).eval(), NormAnnealingHook(0.2), torch.full((1, 2, 1, 1), 4.0)
+    runner = SimpleNamespace(model=norm, train_loop=SimpleNamespace(progress=progress))
+    hook.before_train_iter(runner, 0)
+    assert norm(x).mean() == pytest.approx(expected, rel=1e-4)
+    hook.before_val(runner)
+    assert norm(x).mean() == pytest.approx(4, rel=1e-4)
