@@ -14,6 +14,10 @@ model = dict(
         init_cfg=dict(type="ImageNet", repo="timm/convnext_atto.d2_in1k", into="net"),
     ),
     bbox_head=dict(
+        type="DiscYOLOv8Head",
+        disc_channels=64,
+        has_discs=False,  # the train command derives it
+        disc_loss_weight=0.8,
         head_module=dict(in_channels=_widths, widen_factor=1.0, num_classes=len(_classes)),
         loss_cls=dict(loss_weight=1.0),
     ),
@@ -52,7 +56,8 @@ _pipeline = [
     dict(type="ProgressSwitch", stages=_stages),
     dict(type="RandomHueRotation", prob=0.25, max_degrees=8, saturation_delta=0.4),
     dict(type="RandomPhotometricDistortion"),
-    dict(type="mmdet.PackDetInputs", meta_keys=("img_shape",)),
+    dict(type="EncodeDiscTargets"),
+    dict(type="mmdet.PackDetInputs", meta_keys=("img_shape", "disc_targets")),
 ]
 train_dataloader = dict(dataset=dict(max_zoom=2.0, pipeline=_pipeline, metainfo=dict(classes=_classes)))
 val_dataloader = test_dataloader = dict(dataset=dict(metainfo=dict(classes=_classes)))

@@ -105,6 +105,8 @@ def _predict_both_modes(detector: OnnxDetector, info: ModelInfo, record: ImageAn
     refined = multiscale_detector(image)
     scale = np.divide(image.size_wh, frame.shape[1::-1])
     full_frame = replace(frame_detections, xyxy=frame_detections.xyxy * np.tile(scale, 2))
+    if frame_detections.discs is not None:  # the fast mode then changes the scores of missing discs
+        full_frame = MultiScaleDetector(partial(map, detect), info, "fast")(image)
     return [build_sample(record, detections, info.classes) for detections in (full_frame, refined)]
 
 

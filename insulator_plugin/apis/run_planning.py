@@ -34,6 +34,7 @@ from ..engine.derived_config import (
     format_override,
     group_datasets_by_root,
 )
+from ..engine.hooks.disc_retention import plan_disc_branch
 from ..engine.initial_weights import choose_anchors, prepare_initial_weights
 from ..engine.lineage import find_inherited_datasets, hash_teacher, replace_leaking_teacher
 from ..engine.run_directory import RUN_FILES, check_run_files, has_checkpoint
@@ -158,6 +159,7 @@ def _derive_run_config(request: TrainingRequest, overrides: dict, directory: Pat
             logger.info(
                 "%s: its defects are small, so they are trained at %g x image_size", options["data_root"], scale
             )
+    derived_config.has_discs = plan_disc_branch(cfg, records, checkpoint)
     derived_config.anchors = choose_anchors(cfg, checkpoint, derive_anchors(cfg, records, derived_config))
     apply_derived_config(cfg, derived_config)
     _verify_images(cfg, annotations)

@@ -64,6 +64,7 @@ class Checkpoint(TypedDict):
     optimizer: NotRequired[dict[str, Any]]
     param_schedulers: NotRequired[list[dict[str, Any]]]
     ema_state_dict: NotRequired[dict[str, torch.Tensor]]  # the weights that are not averaged
+    disc_teacher_state_dict: NotRequired[dict[str, torch.Tensor]]  # see DiscRetentionHook
 
 
 class TrainingDivergedError(OperationFailedError):

@@ -65,6 +65,7 @@ class DerivedConfig:
     categories: dict[str, Category] = field(default_factory=dict)  # of each class that a COCO file of train has
     teacher_sha256: str = ""  # of the teacher's weights file when the run was started
     seen_datasets: list[str] | None = None  # see lineage.py. None if an earlier release stored the run
+    has_discs: bool = False  # whether a DiscYOLOv8Head keeps its disc branch
     overrides: list[str] = field(default_factory=list)  # KEY=VALUE, as the run was started; empty in a checkpoint
 
     @property
@@ -230,6 +231,8 @@ def apply_derived_config(cfg: Config, derived_config: DerivedConfig) -> None:
     for node in iterate_nested_dicts(cfg.model):
         if "num_classes" in node:
             node["num_classes"] = len(derived_config.classes)
+        if "has_discs" in node:
+            node["has_discs"] = derived_config.has_discs
         if "base_sizes" in node and derived_config.anchors:
             node["base_sizes"] = [[tuple(size) for size in level] for level in derived_config.anchors]
     for head in find_gain_scaled_heads(cfg):

@@ -17,13 +17,16 @@ OPSET = 17
 
 
 class ExportWrapper(nn.Module):
-    """(B, H, W, 3) BGR uint8 to xyxy boxes (B, N, 4) and scores (B, N, classes), by the head's own priors and coder."""
+    """(B, H, W, 3) BGR uint8 to xyxy boxes (B, N, 4) and scores (B, N, classes), by the head's own priors and coder.
+
+    A head with a disc branch adds its disc map.
+    """
 
     def __init__(self, detector: Any) -> None:
         super().__init__()
         self.detector = detector
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         """Normalize, run the network and decode its outputs."""
         preprocessor, head = self.detector.data_preprocessor, self.detector.bbox_head
         x = pixels.float().permute(0, 3, 1, 2)
@@ -31,7 +34,7 @@ class ExportWrapper(nn.Module):
             x = x[:, [2, 1, 0]]
         if preprocessor._enable_normalize:
             x = (x - preprocessor.mean) / preprocessor.std
-        class_maps, box_maps, *object_maps = head(self.detector.extract_feat(x))
+        class_maps, box_maps, *object_maps = head(features := self.detector.extract_feat(x))
 
         def flatten_maps(maps: list[Tensor], columns: int) -> Tensor:
             return torch.cat([one.permute(0, 2, 3, 1).reshape(one.shape[0], -1, columns) for one in maps], 1)
@@ -40,7 +43,8 @@ class ExportWrapper(nn.Module):
         strides = [torch.full_like(p[:, 0], stride) for p, stride in zip(priors, head.featmap_strides, strict=True)]
         boxes = head.bbox_coder.decode(torch.cat(priors)[None], flatten_maps(box_maps, 4), torch.cat(strides))
         scores = flatten_maps(class_maps, head.num_classes).sigmoid()
-        return boxes, scores * flatten_maps(object_maps[0], 1).sigmoid() if object_maps else scores
+        scores = scores * flatten_maps(object_maps[0], 1).sigmoid() if object_maps else scores
+        return (boxes, scores, head.disc_branch(features[0])) if getattr(head, "disc_branch", None) else (boxes, scores)
 
 
 def _supports_batches(graph_bytes: bytes) -> bool:
@@ -59,6 +63,8 @@ def trace_detector(detector: Any) -> onnx.ModelProto:
     """Trace a graph for any height and width that are multiples of 32, and for any batch size if the trace allows."""
     output_axes = {0: "batch", 1: "cells"}
     axes = dict(pixels={0: "batch", 1: "height", 2: "width"}, boxes=output_axes, scores=output_axes)
+    if getattr(detector.bbox_head, "disc_branch", None):
+        axes["discs"] = {0: "batch", 2: "rows", 3: "columns"}
     with warnings.catch_warnings(), io.BytesIO() as file:
         warnings.simplefilter("ignore")  # about shapes that might be frozen; the comparison on images would show that
         torch.onnx.export(
@@ -66,7 +72,7 @@ def trace_detector(detector: Any) -> onnx.ModelProto:
             (torch.zeros(1, 160, 224, 3, dtype=torch.uint8),),
             file,  # type: ignore[arg-type]
             input_names=["pixels"],
-            output_names=["boxes", "scores"],
+            output_names=list(axes)[1:],
             dynamic_axes=axes,
             opset_version=OPSET,
             **({"dynamo": False} if torch.__version__ >= "2.5" else {}),  # type: ignore[arg-type]

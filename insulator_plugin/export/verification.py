@@ -47,7 +47,7 @@ def verify_exported_boxes(model: Any, detector: OnnxDetector, paths: Sequence[Pa
         image = cv2.transpose(image) if index % 2 else image
         canvas = pad_image(image, canvas_wh := compute_padded_size((image.shape[1], image.shape[0])))
         try:
-            (xyxy,), (scores,) = detector.backend(canvas[None])
+            (xyxy,), (scores,) = detector.backend(canvas[None])[:2]
         except RuntimeError as error:
             raise OperationFailedError(
                 f"The exported graph does not run at {canvas_wh}: {str(error).splitlines()[-1]}"

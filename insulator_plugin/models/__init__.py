@@ -9,6 +9,7 @@ from .backbones.slim_convnext import SlimConvNeXt
 from .backbones.timm_features import TimmFeatures
 from .data_preprocessor import StackedBatchPreprocessor
 from .dense_heads.amfdh import AMFDH
+from .dense_heads.disc_head import DiscYOLOv8Head
 from .dense_heads.narrow_yolov8 import NarrowYOLOv8HeadModule
 from .dense_heads.small_box_init import SmallStartYOLOv8HeadModule
 from .dense_heads.static_yolov8 import StaticYOLOv8Head

@@ -1,5 +1,13 @@
 """Training hooks, and the weight average of ``EMAHook``. Importing this package registers them."""
 
-from . import batch_preview, checkpoints, distillation, ema, history, learning_rate, progress_bar
-
-__all__ = ["batch_preview", "checkpoints", "distillation", "ema", "history", "learning_rate", "progress_bar"]
+from . import (  # noqa: F401
+    batch_preview,
+    checkpoints,
+    disc_retention,
+    distillation,
+    ema,
+    history,
+    learning_rate,
+    norm_annealing,
+    progress_bar,
+)
