@@ -51,7 +51,8 @@ class DiscLabels(NamedTuple):
         def is_inside(points: np.ndarray) -> np.ndarray:
             return ((points >= xyxy[:2]) & (points < xyxy[2:])).all(1)
 
-        overlaps = [cv2.intersectConvexConvex(np.float32(region), _list_corners(xyxy)) for region in self.regions]
+        corners = _list_corners(xyxy)
+        overlaps = [cv2.intersectConvexConvex(region.astype(np.float32), corners) for region in self.regions]
         is_kept, is_end = is_inside(self.centers), self.is_end & is_inside(self.centers + self.steps)
         regions = [polygon[:, 0] for area, polygon in overlaps if area > 0]
         return DiscLabels(regions, *(rows[is_kept] for rows in (self.centers, self.steps, self.is_missing, is_end)))

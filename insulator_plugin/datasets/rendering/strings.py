@@ -42,9 +42,9 @@ class RenderedStrings(NamedTuple):
 def _sample_camera(rng: np.random.Generator, resolution: int) -> Camera:
     light = rng.normal(size=3)
     light[2] = abs(light[2]) + 0.2
-    environment = rng.random((cells := rng.integers(3, 9), cells, 1)) * 0.9 + rng.random((cells, cells, 3)) * 0.1
+    colors = rng.random((cells := rng.integers(3, 9), cells, 1)) * 0.9 + rng.random((cells, cells, 3)) * 0.1
     degrees = rng.choice([rng.uniform(-66, 66), rng.normal(0, 16), rng.normal(0, 4)], p=[0.45, 0.38, 0.17])
-    environment = cv2.resize(environment, (32 * resolution,) * 2)
+    environment = cv2.resize(colors, (32 * resolution,) * 2)
     return Camera(np.radians(degrees), light / np.linalg.norm(light), rng.uniform(0.3, 0.85), environment, resolution)
 
 

@@ -113,7 +113,7 @@ def write_rendered_dataset(
             (temp_path / kind / "train").mkdir(parents=True)
         (temp_path / "classes.txt").write_text("\n".join(RENDERED_CLASSES) + "\n")
         (temp_path / SYNTHETIC_MARKER).write_text(f"Rendered by `insulator dataset render --seed {seed}`.\n")
-        disc_rows = []
+        disc_rows: list[list[str]] = []
         batches = pool.map(partial(_write_scenes, backgrounds, seed, temp_path), tasks)
         with tqdm(desc="Rendering", total=count, unit="scene", leave=False, delay=2, disable=None) as progress:
             for rows_by_scene in batches:

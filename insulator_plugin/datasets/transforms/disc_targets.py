@@ -19,7 +19,7 @@ def _find_nearest_positions(centers: np.ndarray, shape: tuple[int, ...]) -> np.n
     columns, rows = (centers // DISC_MAP_STRIDE).astype(int).clip(0, (shape[1] - 1, shape[0] - 1)).T
     is_empty = np.ones(shape, np.uint8)
     is_empty[rows, columns] = 0
-    _, labels = cv2.distanceTransformWithLabels(is_empty, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)
+    labels = cv2.distanceTransformWithLabels(is_empty, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)[1].astype(int)
     indices_by_label = np.zeros(len(centers) + 1, int)
     indices_by_label[labels[rows, columns]] = np.arange(len(centers))
     return indices_by_label[labels]
