@@ -13,6 +13,8 @@ from insulator_inspect.utils.files import hash_file
 
 from ..compat.config_bases import list_config_files, list_product_files
 from ..engine import migration
+from ..engine.derived_config import find_gain_scaled_heads
+from ..engine.loss_weights import get_explicit_weights
 from ..engine.user_modules import hash_source, hash_user_modules
 from ..model_zoo import is_zoo_checkpoint
 from .config import ADJUSTABLE_SETTINGS, RUN_SELECTORS, expand_options, select_settings
@@ -65,7 +67,11 @@ def _format_value(value: Any, key: str = "") -> str:
 def flatten_settings(cfg: Config) -> dict[str, str]:
     """Return the text of each setting that affects a run's result, by dotted key. A directory is only hashed."""
     settings = {key: value for key, value in select_settings(cfg).items() if key not in _IGNORED_SETTINGS}
-    return {key: _format_value(value, key) for key, value in _iterate_leaves(settings, "")}
+    texts = {key: _format_value(value, key) for key, value in _iterate_leaves(settings, "")}
+    for head in find_gain_scaled_heads(cfg) if "model" in cfg else ():
+        for key in get_explicit_weights(head):  # a default of the same number would be replaced
+            texts[f"model.bbox_head.{key}.loss_weight"] = f"exactly {_format_value(head[key]['loss_weight'])}"
+    return texts
 
 
 def list_changed_keys(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:

@@ -13,12 +13,18 @@ def compute_loss_weights(head: Mapping[str, Any], gains: Mapping[str, float], nu
     return {f"loss_{name}": gains[name] * scale * 3 / level_count for name, scale in scales.items()}
 
 
+def get_explicit_weights(head: Mapping[str, Any]) -> dict[str, float]:
+    """Return the weights that the user set in the config ``head``, as ``load_config`` gives it."""
+    weights = {key: head.get(key, {}).get("loss_weight") for key in ("loss_cls", "loss_bbox", "loss_obj")}
+    return {key: weight for key, weight in weights.items() if not isinstance(weight, DefaultLossWeight | None)}
+
+
 def replace_default_weights(head: dict[str, Any], weights: Mapping[str, float]) -> dict[str, float]:
     """Write those of ``weights`` that the user did not set into the config ``head``, and return them."""
-    replaced = {}
-    for key, weight in weights.items():
-        if "loss_weight" not in head[key] or isinstance(head[key]["loss_weight"], DefaultLossWeight):
-            head[key]["loss_weight"] = replaced[key] = weight
+    explicit_weights = get_explicit_weights(head)
+    replaced = {key: weight for key, weight in weights.items() if key not in explicit_weights}
+    for key, weight in replaced.items():
+        head[key]["loss_weight"] = weight
     return replaced
 
 

@@ -7,6 +7,7 @@ from mmengine.config import Config
 
 from ..engine.derived_config import find_gain_scaled_heads, iterate_nested_dicts
 from ..engine.initial_weights import IMAGENET_TEACHER, get_distillation_cfg
+from ..engine.loss_weights import get_explicit_weights
 from ..model_zoo import MODEL_ZOO
 
 # These follow from the row's input size, or do not affect its result.
@@ -22,12 +23,12 @@ def _format_component(node: Any) -> str:
     if node.get("type") == "ProgressSwitch":
         stages = (f"until {s['end_progress']:.0%}, {_format_component(s['transforms'])}" for s in node["stages"])
         return f"({'; '.join(stages)})"
-    arguments = ", ".join(f"{k}={_format_component(v)}" for k, v in node.items() if k not in _OMITTED_KEYS)
+    arguments = ", ".join(f"{k}={_format_component(v)}" for k, v in sorted(node.items()) if k not in _OMITTED_KEYS)
     return f"{node['type'].rpartition('.')[2]}({arguments})" if "type" in node else arguments
 
 
 def describe_recipe(cfg: Config) -> dict[str, str]:
-    """Return the main training settings of a run's config, by heading."""
+    """Return the main training settings of a run's config, as ``load_config`` gives it, by heading."""
     minutes = cfg.train_cfg.get("minutes")
     count, unit = (minutes, "minute") if minutes else (cfg.train_cfg.max_epochs, "epoch")
     length = f"{count:g} {unit}{'' if count == 1 else 's'}"
@@ -38,8 +39,10 @@ def describe_recipe(cfg: Config) -> dict[str, str]:
         "Optimizer": _format_component(cfg.optim_wrapper.get("optimizer")),
         "Augmentation": "; ".join(dict.fromkeys(map(_format_component, pipelines))),
     }
-    if find_gain_scaled_heads(cfg):
-        recipe["Loss gains"] = _format_component(cfg.loss_gains)
+    for head in find_gain_scaled_heads(cfg):
+        weights = {f"{key}.loss_weight": weight for key, weight in get_explicit_weights(head).items()}
+        gains = {name: gain for name, gain in cfg.loss_gains.items() if f"loss_{name}.loss_weight" not in weights}
+        recipe["Loss gains"] = _format_component(gains | weights)
     return recipe
 
 

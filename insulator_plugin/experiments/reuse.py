@@ -52,7 +52,7 @@ class RequestedInputs:
         """Raise ``InputError`` if the row file ``path``, with scores on ``splits``, is from other inputs."""
         if stored and (change := self._describe_change(stored, splits)):
             raise InputError(
-                f"Cannot reuse {path}: {change}. Undo the change, or delete that file and its run to measure it again, "
+                f"Cannot reuse {path}: {change}. Undo the change, or delete that file to measure the row again, "
                 "or use a new --work-dir and --results"
             )
 

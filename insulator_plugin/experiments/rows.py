@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NotRequired, cast
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.files import write_text_atomically
 
+from ..apis.config import load_config
 from ..apis.evaluate import evaluate_detector
 from ..apis.inference import TrainedDetector
 from ..apis.run_fingerprint import InputFingerprint
@@ -58,9 +59,10 @@ def evaluate_run(
         metrics["photos_sha256"] = result.images_sha256
     history_path = directory / "history.json"
     history = json.loads(history_path.read_bytes()) if history_path.is_file() else []
-    if read_stored_run(directory / "config.py") is None:  # a toolbox's run, whose recipe is not in detector.cfg
+    if read_stored_run(directory / "config.py") is None:  # a toolbox's run
         return TableRow(metrics_by_split, history)
-    return TableRow(metrics_by_split, history, describe_recipe(detector.cfg), describe_pretraining(detector.cfg))
+    cfg = load_config(directory / "config.py")
+    return TableRow(metrics_by_split, history, describe_recipe(cfg), describe_pretraining(cfg))
 
 
 def write_row(path: Path, row: TableRow) -> None:

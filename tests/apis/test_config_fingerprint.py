@@ -49,6 +49,7 @@ def test_every_config_is_listed_as_shipped():
     [
         ("train_cfg = dict(max_epochs=5)", "train_cfg = dict(max_epochs=6)", "max_epochs was 5 and is now 6"),
         ("", "model = dict(neck=dict(type='ACPAFPN'))", "model.neck.type was 'YOLOv5PAFPN' and is now 'ACPAFPN'"),
+        ("", "_base_.model.bbox_head.loss_bbox.loss_weight = 0.05", "was 0.05 and is now exactly 0.05"),
         ("custom_hooks = []", "", "custom_hooks was [] and is now not set"),
         ("train_cfg = dict(epochs=5)", "# A comment.\nn = 5.0\ntrain_cfg = {'max_epochs': n}", None),
         ("", "randomness = dict(seed=0)\ncache_mb = 1\nwork_dir = 'other'", None),

@@ -16,7 +16,7 @@ from insulator_plugin.apis.config import CONFIG_DIRECTORY, load_config
 from insulator_plugin.engine.checkpoint import read_checkpoint
 from insulator_plugin.experiments import table_runner, training_process
 from insulator_plugin.experiments.paper_tables import PAPER_TABLES, PaperRow
-from insulator_plugin.experiments.recipes import describe_pretraining
+from insulator_plugin.experiments.recipes import describe_pretraining, describe_recipe
 from insulator_plugin.experiments.rows import format_run_name
 
 
@@ -130,6 +130,12 @@ def test_each_row_of_table_5_names_its_pretraining():
     assert list(pretraining.values()) == ["none", "ImageNet backbone", "teacher inspector, trained on insulators"]
     options = {"load_from": "/home/me/start.pth", "default_hooks.distillation.teacher": "imagenet"}
     assert describe_pretraining(load_config("yolov5_s", options)) == "weights of start.pth; ImageNet teacher"
+
+
+def test_recipe_gives_an_explicit_weight_in_place_of_its_gain():
+    options = {"train_dataloader.batch_size": 8, "loss_gains": dict(cls=1, bbox=2, obj=3)}
+    cfg = load_config("yolov5_s", {**options, "model.bbox_head.loss_bbox.loss_weight": 0.5})
+    assert describe_recipe(cfg)["Loss gains"] == "cls=1, loss_bbox.loss_weight=0.5, obj=3"
 
 
 def test_rows_of_dsmh_table_1_have_the_size_of_its_paper(synthetic_dataset, monkeypatch):
