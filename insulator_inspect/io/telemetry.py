@@ -60,7 +60,10 @@ def _parse_cue_focal_length(text: str) -> float | None:
 
 def _parse_cues(subtitles: Iterable[Subtitle]) -> list[Cue]:
     """Return the cues in time order, with their positions in degrees."""
-    cues = [Cue(start_s, end_s, _parse_cue_position(text), _parse_cue_time(text)) for start_s, end_s, text in subtitles]
+    cues = [
+        Cue(start_s, end_s, _parse_cue_position(text), _parse_cue_time(text), _parse_cue_focal_length(text))
+        for start_s, end_s, text in subtitles
+    ]
     # Some firmware writes radians, with no unit. As degrees, that whole range is open sea in the Gulf of Guinea.
     positions = (cue.position for cue in cues if cue.position)
     if all(abs(latitude) <= math.pi / 2 and abs(longitude) <= math.pi for latitude, longitude in positions):
