@@ -11,13 +11,14 @@ from mmengine.config import Config
 
 from insulator_inspect.utils.files import hash_file
 
-from ..compat.config_bases import list_config_files, list_product_files
+from ..compat.config_bases import list_config_files, list_inherited_files, read_shipped_hashes
 from ..engine import migration
 from ..engine.derived_config import find_gain_scaled_heads
 from ..engine.loss_weights import get_explicit_weights
 from ..engine.user_modules import hash_source, hash_user_modules
 from ..model_zoo import is_zoo_checkpoint
 from .config import ADJUSTABLE_SETTINGS, RUN_SELECTORS, expand_options, select_settings
+from .shipped_edits import hash_edited_configs
 
 _IGNORED_SETTINGS = (*ADJUSTABLE_SETTINGS, *RUN_SELECTORS, "fitted")
 _PATH_KEY = re.compile(r"(load_from|checkpoint|data_root)$")
@@ -30,6 +31,7 @@ class ConfigFingerprint(TypedDict):
     config_keys: list[str]  # those of settings in which the user's files differ from their shipped bases
     option_keys: list[str]  # those that the options set, each with the keys below it
     bases: list[str]  # the names of the shipped configs that are inherited
+    edited_bases: dict[str, str]  # see hash_edited_configs
     sources_sha256: str | None  # of the user's config files; None for a config that was built in Python
     release_sha256: str  # of the shipped configs and the migration
     files: dict[str, str]  # the SHA-256 of each of the user's files that a setting names, by key
@@ -137,10 +139,9 @@ def compute_config_fingerprint(cfg: Config, options: Mapping[str, Any], is_from_
         config_keys=config_keys,
         option_keys=list_option_keys(options),
         bases=[path.stem for path in base_paths],
+        edited_bases=hash_edited_configs(list_inherited_files(Path(cfg.filename))),
         sources_sha256=_hash_text(" ".join(sources)) if is_from_file else None,
-        release_sha256=_hash_text(
-            " ".join([hash_migration(), *map(hash_file, filter(Path.exists, list_product_files()))])
-        ),
+        release_sha256=_hash_text(" ".join([hash_migration(), *read_shipped_hashes().values()])),
         files=_hash_named_files(cfg),
         modules=hash_user_modules(cfg, user_paths),
     )
@@ -170,6 +171,10 @@ def describe_config_change(
     keys = [key for key in keys if key not in file_keys and not is_ignored(key)]
     if keys and old["bases"] != new["bases"]:
         return f"its shipped bases were {old['bases']} and are now {new['bases']}"
+    edits = old.get("edited_bases", {}).items() ^ new["edited_bases"].items()
+    if keys and edits:  # the shipped content is gone, so any key may be the edit's
+        names = ", ".join(sorted({f"configs/{name}" for name, _ in edits}))
+        return f"{names} was edited: {describe_changed_keys(keys, old['settings'], new['settings'])}"
     config_keys, option_keys = {*old["config_keys"], *new["config_keys"]}, old["option_keys"] + new["option_keys"]
     is_unedited = old["sources_sha256"] is not None and old["sources_sha256"] == new["sources_sha256"]
     if is_unedited and old["release_sha256"] != new["release_sha256"]:

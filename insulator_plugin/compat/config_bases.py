@@ -3,16 +3,16 @@
 MMEngine does not keep a config's list of bases either, so it is recorded here as they are resolved.
 """
 
+import json
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
-from .shipped_configs import SHIPPED_NAMES_BY_DIRECTORY
-
 BASE_PREFIX = "insulator_plugin::"
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIG_DIRECTORY = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+SHIPPED_HASHES_FILE = "shipped_hashes.json"  # in a checkout, users keep their own files in configs/ too
 
 _get_stock_path, _read_stock_file = Config._get_cfg_path, Config._file2dict
 _bases_by_file: dict[Path, list[Path]] = {}  # as of each file's latest load
@@ -23,15 +23,25 @@ def list_shipped_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(CONFIG_DIRECTORY.rglob("*.py")) if path.parent.name != "_base_"}
 
 
+def read_shipped_hashes() -> dict[str, str]:
+    """Return the hash of each config as it was shipped, by its path relative to configs/."""
+    return json.loads((CONFIG_DIRECTORY / SHIPPED_HASHES_FILE).read_bytes())
+
+
 def list_product_files() -> list[Path]:
     """Return the files in configs/ that an upgrade replaces, including the bases."""
-    directories = SHIPPED_NAMES_BY_DIRECTORY.items()
-    return [CONFIG_DIRECTORY / directory / f"{name}.py" for directory, names in directories for name in names.split()]
+    return [CONFIG_DIRECTORY / name for name in read_shipped_hashes()]
 
 
 def is_toolbox_config(path: Path) -> bool:
     """Return whether ``path`` is one of the configs that MMDetection or MMYOLO installs."""
     return ".mim" in path.parts
+
+
+def list_inherited_files(path: Path) -> list[Path]:
+    """Return a loaded config's file, and every file that it inherits directly or indirectly."""
+    path = path.resolve()
+    return [path, *(file for base in _bases_by_file.get(path, ()) for file in list_inherited_files(base))]
 
 
 def list_config_files(path: Path) -> tuple[list[Path], list[Path]]:

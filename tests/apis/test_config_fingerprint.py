@@ -9,6 +9,7 @@ from mmengine.registry import MODELS
 
 from insulator_plugin.apis.config import load_config
 from insulator_plugin.apis.config_fingerprint import compute_config_fingerprint, describe_config_change
+from insulator_plugin.apis.shipped_edits import hash_edited_configs, write_shipped_hashes
 from insulator_plugin.compat import config_bases
 
 BASE = "_base_ = 'insulator_plugin::yolov5_s'\n"
@@ -28,20 +29,57 @@ def replace_text(path, old, new):
 
 
 @pytest.fixture
-def upgrade(monkeypatch):
-    """Return a function that changes the shipped recipe, in a copy of configs/."""
+def checkout(monkeypatch):
+    """Return a copy of configs/, which takes its place."""
     directory = shutil.copytree(config_bases.CONFIG_DIRECTORY, Path("configs").resolve())
     monkeypatch.setattr(config_bases, "CONFIG_DIRECTORY", directory)
+    return directory
+
+
+@pytest.fixture
+def upgrade(checkout):
+    """Return a function that releases another recipe."""
 
     def change_recipe():
-        with open(directory / "_base_/recipe.py", "a") as file:
+        with open(checkout / "_base_/recipe.py", "a") as file:
             file.write("recipe['optim_wrapper']['optimizer']['lr'] = 0.123\nrecipe['train_cfg']['validations'] = 7\n")
+        write_shipped_hashes(config_bases.list_product_files())
 
     return change_recipe
 
 
-def test_every_config_is_listed_as_shipped():
-    assert set(config_bases.list_product_files()) == set(config_bases.CONFIG_DIRECTORY.rglob("*.py"))
+def test_every_config_is_recorded_as_shipped():
+    paths, hint = sorted(config_bases.CONFIG_DIRECTORY.rglob("*.py")), "to ship the change, run tools/hash_configs.py"
+    assert sorted(config_bases.list_product_files()) == paths, hint
+    assert hash_edited_configs(paths) == {}, hint
+
+
+@pytest.mark.parametrize(
+    ("config", "name", "old_text", "new_text", "expected"),
+    [
+        ("ac_yolo_s", "ac_yolo_s.py", "loss_bbox=_base_.siou,", "", "loss_bbox.type was 'SIoU' and is now 'IoULoss'"),
+        ("mine.py", "_base_/recipe.py", "lr=0.004", "lr=0.01", "optim_wrapper.optimizer.lr was 0.004 and is now 0.01"),
+    ],
+)
+def test_edit_of_a_shipped_config_is_a_change(checkout, config, name, old_text, new_text, expected):
+    Path("mine.py").write_text("_base_ = 'insulator_plugin::ac_yolo_s'")
+    shipped, shipped_text = fingerprint(config), (checkout / name).read_text()
+    replace_text(checkout / name, old_text, new_text)
+    edited = fingerprint(config)
+    change = describe_config_change(shipped, edited, lambda key: False)
+    assert change.startswith(f"configs/{name} was edited: ")
+    assert expected in change
+    (checkout / name).write_text(shipped_text)
+    assert "was edited" in describe_change(edited, config)
+
+
+def test_line_endings_comments_and_unrelated_edits_do_not_turn_an_upgrade_into_a_change(checkout, upgrade):
+    old = fingerprint("ac_yolo_s")
+    upgrade()
+    replace_text(checkout / "dsmh_yolov4.py", "model = ", "image_size = 64\nmodel = ")
+    for path in checkout.rglob("*.py"):
+        path.write_text(path.read_text() + "# A comment.\n", newline="\r\n")
+    assert describe_change(old, "ac_yolo_s") is None
 
 
 @pytest.mark.parametrize(
