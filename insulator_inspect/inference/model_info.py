@@ -49,6 +49,7 @@ class ModelInfo:
     limits: str = ""  # what the model can and cannot find, for reports
     first_pass_scale: float = 1.0  # relative to image_size, of the full-frame pass that precedes ROI refinement
     standalone_defects: list[str] = field(default_factory=list)  # classes that count with no insulator around them
+    multi_label_classes: list[str] = field(default_factory=list)  # those that share their box with another class
     categories: dict[str, Any] = field(default_factory=dict)  # each class's id and name in the training COCO file
     seen_datasets: list[str] = field(default_factory=list)  # the shipped models' training sets that it learned from
 
@@ -73,6 +74,11 @@ class ModelInfo:
     def get_labels_with_role(self, role: str) -> list[int]:
         """Return the indices of the classes that have ``role``."""
         return find_labels_with_role(self.classes, self.roles, role)
+
+    @property
+    def multi_labels(self) -> list[int]:
+        """The indices of ``multi_label_classes``."""
+        return [self.classes.index(name) for name in self.multi_label_classes]
 
     @property
     def flag_rule(self) -> FlagRule:

@@ -72,8 +72,7 @@ def _estimate_pitch(xyxy: np.ndarray, views: Sequence[RegionDetections]) -> floa
 
 
 def _map_to_image(detections: Detections, size_wh: tuple[int, ...], region: Region, is_mirrored: bool) -> Detections:
-    """Keep the top class of each box, and convert it from a view of ``size_wh`` to pixels of the full-size image."""
-    detections = detections[select_top_class_indices(detections.xyxy, detections.scores)]
+    """Convert detections from a view of ``size_wh`` to pixels of the full-size image."""
     xyxy = detections.xyxy.astype(float).clip(0, np.tile(size_wh, 2))
     if is_mirrored:
         xyxy[:, [0, 2]] = size_wh[0] - xyxy[:, [2, 0]]
@@ -111,6 +110,7 @@ class MultiScaleDetector:
     ) -> list[RegionDetections]:
         """An ROI is mirrored, so that its errors are less correlated with those of the full frame."""
         outputs = self.detect_batch([_prepare_roi_input(pixels) if is_roi else pixels for pixels, _ in crops])
+        outputs = (found[select_top_class_indices(found, self.info.multi_labels)] for found in outputs)
         return [
             RegionDetections(region, _map_to_image(detections, pixels.shape[1::-1], region, is_roi))
             for (pixels, region), detections in zip(crops, outputs, strict=True)

@@ -1,5 +1,7 @@
 """Box geometry and non-maximum suppression."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
@@ -45,15 +47,17 @@ def apply_nms(detections: Detections, max_iou: float, class_agnostic: bool = Fal
     return detections[np.concatenate(kept_indices)].sort_by_score()
 
 
-def select_top_class_indices(xyxy: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def select_top_class_indices(detections: Detections, exempt_labels: Sequence[int] = ()) -> np.ndarray:
     """Reduce multi-label detections to the highest-scoring class of each box.
 
     Args:
-        xyxy: (N, 4) boxes. Rows with identical coordinates are one box under different classes.
-        scores: (N,) confidence scores.
+        detections: Rows with identical coordinates are one box under different classes.
+        exempt_labels: The classes that share a box with others. They neither displace a class nor are displaced.
 
     Returns:
-        (K,) row indices, one per distinct box, in descending score order.
+        (K,) row indices, in descending score order.
     """
-    order = np.argsort(-scores, kind="stable")
-    return order[np.sort(np.unique(xyxy[order], axis=0, return_index=True)[1])]
+    order = np.argsort(-detections.scores, kind="stable")
+    groups = np.where(np.isin(detections.labels, exempt_labels), detections.labels, -1)
+    keys = np.column_stack([detections.xyxy, groups])[order]
+    return order[np.sort(np.unique(keys, axis=0, return_index=True)[1])]

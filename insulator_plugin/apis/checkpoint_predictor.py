@@ -56,6 +56,7 @@ class CheckpointPredictor(Predictor):
         derived_config = detector.derived_config
         self.name, self.classes = derived_config.name, derived_config.classes
         self.image_size = derived_config.image_size
+        self._multi_labels = derived_config.multi_labels
         self._set_categories(derived_config.categories, derived_config.rename)
         if derived_config.detail_scale > 1 and "image_size" not in (cfg_options or {}):
             detail_size = round(self.image_size * derived_config.detail_scale / STRIDE) * STRIDE
@@ -88,5 +89,6 @@ class CheckpointPredictor(Predictor):
         with torch.autocast(self._device_type, self._dtype, enabled=self._dtype != torch.float32):
             instances = self._model.test_step(batch)[0].pred_instances.cpu()
         xyxy, scores = instances.bboxes.float().numpy(), instances.scores.float().numpy()
-        detections = Detections(xyxy, scores, instances.labels.numpy())[select_top_class_indices(xyxy, scores)]
+        detections = Detections(xyxy, scores, instances.labels.numpy())
+        detections = detections[select_top_class_indices(detections, self._multi_labels)]
         return detections[detections.scores >= self._thresholds[detections.labels]]

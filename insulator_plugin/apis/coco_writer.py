@@ -19,14 +19,19 @@ from ..datasets.annotations.coco_ids import (
     assign_categories,
     assign_image_ids,
     complete_categories,
+    find_frames,
     rank_coco_files,
 )
+from ..datasets.annotations.declared_frame import DeclaredFrame
 from .prediction_writers import ImagePrediction, PredictionWriter
 from .predictors import Predictor
 
 
-def _list_results(prediction: ImagePrediction, image_id: CocoId, categories: Sequence[Category]) -> list[dict]:
+def _list_results(
+    prediction: ImagePrediction, image_id: CocoId, categories: Sequence[Category], frame: DeclaredFrame | None
+) -> list[dict]:
     xyxy, scores, labels = prediction.detections.xyxy, prediction.detections.scores, prediction.detections.labels
+    xyxy = frame.map_from_image(xyxy) if frame else xyxy
     xywh = np.hstack([xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2]]).round(2)
     return [
         dict(image_id=image_id, category_id=categories[label]["id"], bbox=bbox, score=round(score, 4))
@@ -63,6 +68,7 @@ class CocoWriter(PredictionWriter):
         self._files = rank_coco_files(entries_by_image)
         self.results_files = _name_results_files(self._files)
         self._image_ids = dict(zip(relative_paths, assign_image_ids(entries_by_image, first_id=1), strict=True))
+        self._frames = dict(zip(relative_paths, find_frames(entries_by_image), strict=True))
         self._file_names = self._choose_file_names(relative_paths)
         self._copy_names = self._choose_copy_names(relative_paths)
 
@@ -115,9 +121,10 @@ class CocoWriter(PredictionWriter):
         images: list[dict] = []
         annotations: list[dict] = []
         for prediction in predictions:
-            image_id, (width, height) = self._image_ids[prediction.path], prediction.size_wh
+            image_id, frame = self._image_ids[prediction.path], self._frames[prediction.path]
+            width, height = map(round, frame.size_wh if frame else prediction.size_wh)
             images.append(dict(id=image_id, file_name=self._file_names[prediction.path], width=width, height=height))
-            for result in _list_results(prediction, image_id, class_categories):
+            for result in _list_results(prediction, image_id, class_categories, frame):
                 area = round(result["bbox"][2] * result["bbox"][3], 2)
                 annotations.append(dict(id=len(annotations) + 1, **result, area=area, iscrowd=0))
         categories = {category["id"]: category for category in (file.categories if file else ())}
@@ -131,6 +138,6 @@ class CocoWriter(PredictionWriter):
             categories, results = self._get_categories(file), []
             for prediction in predictions:
                 if entry := self._get_entry(prediction.path, file):
-                    results += _list_results(prediction, entry.image_id, categories)
+                    results += _list_results(prediction, entry.image_id, categories, entry.frame)
             contents[name] = json.dumps(results)
         return contents

@@ -12,7 +12,7 @@ from mmengine.registry import EVALUATOR
 from insulator_inspect.utils.errors import InputError
 
 from ..compat.coco_metric import adapt_coco_metrics, add_instances
-from ..datasets.annotations.coco_ids import assign_categories, rank_coco_files
+from ..datasets.annotations.coco_ids import assign_categories, map_frames_by_image_id, rank_coco_files
 from ..datasets.annotations.structures import ImageAnnotation
 from ..engine.derived_config import iterate_nested_dicts
 
@@ -23,7 +23,8 @@ class ConfigEvaluator:
     """Runs the metrics of ``cfg.test_evaluator``. In a distributed test, every rank must call both methods."""
 
     def __init__(self, cfg: Config, classes: list[str], records: Sequence[ImageAnnotation]) -> None:
-        coco_files = rank_coco_files([record.coco_entries for record in records])
+        coco_entries = [record.coco_entries for record in records]
+        coco_files, frames = rank_coco_files(coco_entries), map_frames_by_image_id(coco_entries)
         evaluator_cfg = cfg.to_dict()["test_evaluator"]
         for node in iterate_nested_dicts(evaluator_cfg):
             ann_file = node.pop("ann_file", None)
@@ -37,7 +38,7 @@ class ConfigEvaluator:
         except (AssertionError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{cfg.filename}: test_evaluator cannot be built ({error})") from error
         categories = assign_categories(classes, coco_files[0] if coco_files else None)
-        adapt_coco_metrics(self._evaluator).dataset_meta = dict(classes=classes, categories=categories)
+        adapt_coco_metrics(self._evaluator).dataset_meta = dict(classes=classes, categories=categories, frames=frames)
 
     def process_sample(self, data_sample: dict, data_batch: dict) -> None:
         """Pass on the result of ``DetDataSample.to_dict`` for one image."""

@@ -180,7 +180,7 @@ def evaluate_detector(
         thresholds = choose_thresholds(detector.predict(**dataset_options, split="val")[0], len(classes))
 
     def save_results() -> EvaluationResult:
-        samples = list(map(convert_data_sample, data_samples))
+        samples = [convert_data_sample(sample, detector.derived_config.multi_labels) for sample in data_samples]
         result = _save_metrics(detector, annotations, split, samples, thresholds, fps, extra_metrics, output_directory)
         if show_dir:
             thresholded = [sample.apply_thresholds(thresholds) for sample in samples]

@@ -61,7 +61,9 @@ def evaluate_onnx_model(
         for record, result in zip(records, inspector.inspect_many(record.path for record in records), strict=True):
             if "error" in result:
                 raise UnreadableImageError(record.path, result["error"])
-            samples.append(convert_inspection_result(record, result, info.classes))
+            samples.append(
+                convert_inspection_result(record, result, info.classes)._replace(multi_labels=info.multi_labels)
+            )
         thresholds = [info.get_thresholds(mode)[name] for name in info.classes]
         alarm_rates = compute_alarm_rates(samples, is_defective, thresholds, info.flag_rule)
         metrics_by_mode[mode] = {**compute_ap_with_intervals(samples, info.classes, duplicate_ids), **alarm_rates}

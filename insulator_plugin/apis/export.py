@@ -21,7 +21,7 @@ from insulator_inspect.utils.parallel import get_cpu_count, map_with_progress
 
 from ..datasets.annotations.structures import ImageAnnotation
 from ..datasets.detail_scale import compute_median_box_sizes
-from ..datasets.enclosure import compute_enclosed_fractions
+from ..datasets.enclosure import compute_enclosed_fractions, find_multi_label_classes
 from ..datasets.fingerprint import compute_fingerprint
 from ..datasets.spec import DatasetSpec
 from ..engine.checkpoint import write_shared_checkpoint
@@ -107,7 +107,7 @@ def _predict_both_modes(detector: OnnxDetector, info: ModelInfo, record: ImageAn
     full_frame = replace(frame_detections, xyxy=frame_detections.xyxy * np.tile(scale, 2))
     if frame_detections.discs is not None:  # the fast mode then changes the scores of missing discs
         full_frame = MultiScaleDetector(partial(map, detect), info, "fast")(image)
-    return [build_sample(record, detections, info.classes) for detections in (full_frame, refined)]
+    return [build_sample(record, detections, info.classes, info.multi_labels) for detections in (full_frame, refined)]
 
 
 def _ignore_unlabeled_insulators(sample: EvaluationSample, info: ModelInfo) -> EvaluationSample:
@@ -133,6 +133,7 @@ def _complete_derived_config(
     box_sizes = compute_median_box_sizes(train, roles, derived_config.image_size) | derived_config.box_sizes
     if not fractions and is_training_data:  # other data says nothing about how the model draws its boxes
         fractions = compute_enclosed_fractions(train, derived_config.classes)
+        derived_config = replace(derived_config, multi_label_classes=find_multi_label_classes(train))
     return replace(derived_config, roles=dict(roles), box_sizes=box_sizes, enclosed_fractions=fractions)
 
 

@@ -198,4 +198,4 @@ class TrainedDetector:
     def predict(self, full_frame: bool = False, **dataset_options: Any) -> tuple[list[EvaluationSample], float]:
         """Return the results of ``predict_split`` as evaluation samples, and the images per second."""
         data_samples, fps = self.predict_split(dataset_options, full_frame=full_frame)
-        return list(map(convert_data_sample, data_samples)), fps
+        return [convert_data_sample(sample, self.derived_config.multi_labels) for sample in data_samples], fps

@@ -164,6 +164,7 @@ def predict_images(
     draw_size: int = DEFAULT_DRAW_SIZE_PX,
     copy_images: bool = False,
     annotations: str | Path | None = None,
+    size_mismatch: str | None = None,
 ) -> PredictionResults:
     """Detect objects in image files, and write drawings to drawn/ and annotations to a directory for each format.
 
@@ -178,6 +179,7 @@ def predict_images(
         draw_size: The maximum long side of a drawing in pixels. 0 disables drawing.
         copy_images: Also copy the images into each format's directory, which makes it a dataset for ``--data``.
         annotations: The COCO file whose IDs and names ``coco`` keeps. By default, those found near the images.
+        size_mismatch: ``keep`` if the image sizes in that file are wrong, and its boxes do not show it.
 
     Raises:
         InputError: An argument is invalid, or edited or foreign files would be overwritten.
@@ -185,6 +187,8 @@ def predict_images(
     formats = [formats] if isinstance(formats, str) else list(dict.fromkeys(formats))
     if unknown_formats := set(formats) - set(FORMATS):
         raise InputError(f"formats must be among {list(FORMATS)}, got {sorted(unknown_formats)}")
+    if size_mismatch not in (None, "rescale", "keep"):
+        raise InputError(f"size_mismatch must be 'rescale' or 'keep', got {size_mismatch!r}")
     if draw_size < 0 or (beside and not draw_size):
         raise InputError(f"--draw-size must not be negative, nor 0 with --beside, got {draw_size}")
     if annotations and "coco" not in formats:
@@ -195,9 +199,9 @@ def predict_images(
     jobs = _list_images(inputs, excluded_directories)
     image_paths, coco_entries = [job.path for job in jobs], {}
     if annotations:
-        coco_entries = read_coco_entries(Path(annotations), image_paths)
+        coco_entries = read_coco_entries(Path(annotations), image_paths, size_mismatch)
     elif "coco" in formats:
-        coco_entries = find_coco_entries(inputs, image_paths, excluded_directories)
+        coco_entries = find_coco_entries(inputs, image_paths, excluded_directories, size_mismatch)
     predictors = [predictor, beside] if beside else [predictor]
     writers = _build_writers(formats, output_directory, predictor, jobs, coco_entries)
     # JPEG decoding reduces by powers of 2, so a drawing may be up to a quarter smaller than draw_size.

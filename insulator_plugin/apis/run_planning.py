@@ -17,7 +17,7 @@ from ..datasets.annotations.structures import AnnotationSet
 from ..datasets.cache import IMAGE_CACHE
 from ..datasets.dataset import InsulatorDataset
 from ..datasets.detail_scale import compute_median_box_sizes
-from ..datasets.enclosure import compute_enclosed_fractions
+from ..datasets.enclosure import compute_enclosed_fractions, find_multi_label_classes
 from ..datasets.fingerprint import compute_fingerprint
 from ..datasets.mixing import DatasetOptions, list_union_classes, read_datasets, resolve_annotation_source
 from ..datasets.spec import DatasetSpec
@@ -152,6 +152,7 @@ def _derive_run_config(request: TrainingRequest, overrides: dict, directory: Pat
     )
     inherited_fractions = checkpoint["meta"].get("fitted", {}).get("enclosed_fractions", {}) if checkpoint else {}
     derived_config.enclosed_fractions = compute_enclosed_fractions(records, classes, inherited_fractions)
+    derived_config.multi_label_classes = find_multi_label_classes(records)
     if coco_file := find_main_file([record.coco_entries for record in records]):
         derived_config.categories = {name: entry for name, entry in coco_file.map_classes().items() if name in classes}
     for options, scale in zip(sources, derived_config.dataset_detail_scales, strict=True):

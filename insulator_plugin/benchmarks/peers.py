@@ -125,7 +125,7 @@ def measure_sahi(model: str, directory: str) -> dict[str, Any]:
             boxes = onnx_detector(
                 resize_image(np.ascontiguousarray(image[..., ::-1]), compute_scaled_size(size_wh, size))
             )
-            boxes = boxes[select_top_class_indices(boxes.xyxy, boxes.scores)]
+            boxes = boxes[select_top_class_indices(boxes)]
             boxes = boxes[(boxes.scores >= self.confidence_threshold) & (compute_box_sizes(boxes.xyxy).min(1) > 0)]
             self.detections = replace(boxes, xyxy=boxes.xyxy * max(size_wh) / size)
 

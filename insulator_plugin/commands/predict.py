@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the output directory")
     parser.add_argument("--format", nargs="+", choices=FORMATS, default=["coco"], help="default: coco")
     parser.add_argument("--annotations", metavar="COCO.json", help="keep its IDs (default: a file near the images)")
+    parser.add_argument("--size-mismatch", choices=("rescale", "keep"), help="keep: its image sizes are wrong")
     parser.add_argument("--copy-images", action="store_true", help="make DIR/FORMAT a complete dataset for --data")
     parser.add_argument("--min-score", type=float, metavar="S", help="default: each class's threshold from val")
     parser.add_argument("--beside", nargs="+", metavar="MODEL", help="a second model, drawn beside the first")
@@ -55,6 +56,7 @@ def run(args: argparse.Namespace) -> int:
         draw_size=args.draw_size,
         copy_images=args.copy_images,
         annotations=args.annotations,
+        size_mismatch=args.size_mismatch,
     )
     for path, reason in errors.items():
         print_error(f"{path}: {reason}")

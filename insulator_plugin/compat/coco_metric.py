@@ -23,6 +23,17 @@ def add_instances(data_sample: dict) -> dict:
     return {**data_sample, "instances": instances}
 
 
+def _map_to_frame(data_sample: dict, frame: Any) -> dict:
+    """Return a copy with its boxes and its size in a ``DeclaredFrame``, or ``data_sample`` if ``frame`` is None."""
+    if frame is None:
+        return data_sample
+    mapped = {**data_sample, "ori_shape": tuple(map(round, frame.size_wh[::-1]))}
+    for key in ("pred_instances", "gt_instances", "ignored_instances"):
+        if (xyxy := data_sample.get(key, {}).get("bboxes")) is not None:
+            mapped[key] = {**data_sample[key], "bboxes": xyxy.new_tensor(frame.map_from_image(xyxy.cpu().numpy()))}
+    return mapped
+
+
 def _replace_category_ids(path: Path, category_ids: Sequence[Any]) -> None:
     content = json.loads(path.read_bytes())
     for annotation in content if isinstance(content, list) else content.get("annotations", ()):
@@ -33,7 +44,10 @@ def _replace_category_ids(path: Path, category_ids: Sequence[Any]) -> None:
 
 
 class CocoMetricAdapter:
-    """Takes the place of ``metric`` in an ``Evaluator``. ``dataset_meta["categories"]`` has each class's category."""
+    """Takes the place of ``metric`` in an ``Evaluator``.
+
+    ``dataset_meta`` has each class's category in ``categories``, and each ``DeclaredFrame`` by image ID in ``frames``.
+    """
 
     def __init__(self, metric: Any) -> None:
         self.metric, self.dataset_meta = metric, metric.dataset_meta
@@ -46,6 +60,8 @@ class CocoMetricAdapter:
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         """Store the ground truth and the detections of one batch."""
         if self._has_categories:
+            frames = self.dataset_meta["frames"]
+            data_samples = [_map_to_frame(sample, frames.get(sample["img_id"])) for sample in data_samples]
             self.metric._coco_api, data_samples = None, list(map(add_instances, data_samples))
         self.metric.process(data_batch, data_samples)
 

@@ -14,7 +14,7 @@ from insulator_inspect.structures.roles import find_labels_with_role, normalize_
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.parallel import map_with_progress
 
-from .annotations.coco_ids import assign_categories, assign_image_ids, find_main_file
+from .annotations.coco_ids import assign_categories, assign_image_ids, find_main_file, map_frames_by_image_id
 from .annotations.structures import BoxAnnotation, ReadPolicy
 from .cache import IMAGE_CACHE
 from .mixing import DatasetOptions, read_datasets
@@ -96,6 +96,7 @@ class InsulatorDataset(BaseDataset):
         coco_entries = [record.coco_entries for record in records]
         if self.test_mode:  # only metrics need them, and concatenated training sets must have equal metainfo
             self._metainfo["categories"] = assign_categories(classes, find_main_file(coco_entries))
+            self._metainfo["frames"] = map_frames_by_image_id(coco_entries)
         data_list = []
         for record, img_id in zip(records, assign_image_ids(coco_entries, first_id=0), strict=True):
             info: dict[str, Any] = dict(img_id=img_id, img_path=str(record.path))

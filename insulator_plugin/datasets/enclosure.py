@@ -1,17 +1,19 @@
-"""Which defect classes lie on an insulator in the training data, and which stand alone."""
+"""How the classes' boxes relate in the training data: as part of another box, as the same box, or not at all."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from insulator_inspect.structures.box_ops import compute_box_sizes, compute_iof
+from insulator_inspect.structures.box_ops import compute_box_sizes, compute_iof, compute_iou
 from insulator_inspect.structures.flagging import MIN_INSULATOR_IOF
 
 from .annotations.structures import BoxAnnotation, ImageAnnotation
 
 MAX_PART_AREA_RATIO = 0.7  # a larger box is a second label of the same string, or its neighbor, and not a part of it
 MIN_ENCLOSED_FRACTION = 0.8  # below this, requiring an insulator would discard too many of a class's defects
+MIN_SHARED_BOX_IOU = 0.7
+MIN_SHARED_BOX_FRACTION = 0.2  # fewer are annotation errors, or neighbors that overlap
 
 type EnclosedFractions = dict[str, dict[str, float]]
 
@@ -54,3 +56,15 @@ def is_standalone(fractions: Mapping[str, float], insulator_classes: Sequence[st
     """Return whether a class with these enclosed ``fractions`` stands alone, or ``default`` without evidence."""
     measured = [fractions[name] for name in insulator_classes if name in fractions]
     return sum(measured) < MIN_ENCLOSED_FRACTION if measured else default
+
+
+def find_multi_label_classes(records: Sequence[ImageAnnotation]) -> list[str]:
+    """Return the classes whose boxes often coincide with those of another, as a string's two labels do."""
+    shared_counts, box_counts = Counter[str](), Counter[str]()
+    for record in records:
+        xyxy = np.reshape([box.xyxy for box in record.boxes], (-1, 4))
+        names = np.array([box.label for box in record.boxes], str)
+        is_shared = ((compute_iou(xyxy, xyxy) >= MIN_SHARED_BOX_IOU) & (names[:, None] != names)).any(1)
+        shared_counts.update(names[is_shared].tolist())
+        box_counts.update(names.tolist())
+    return sorted(name for name, count in shared_counts.items() if count >= MIN_SHARED_BOX_FRACTION * box_counts[name])

@@ -61,6 +61,7 @@ class DerivedConfig:
     dataset_detail_scales: list[float] = field(default_factory=lambda: [1.0])
     box_sizes: dict[str, float] = field(default_factory=dict)  # each class's median diagonal at image_size
     enclosed_fractions: EnclosedFractions = field(default_factory=dict)  # see enclosure.py; empty in older runs
+    multi_label_classes: list[str] = field(default_factory=list)  # see enclosure.py
     loss_weights: dict[str, float] = field(default_factory=dict)  # those that followed from loss_gains
     categories: dict[str, Category] = field(default_factory=dict)  # of each class that a COCO file of train has
     teacher_sha256: str = ""  # of the teacher's weights file when the run was started
@@ -79,6 +80,11 @@ class DerivedConfig:
             unlabeled_classes=self.unlabeled_classes,
         )
         return [first, *(options.copy() for options in self.extra_datasets)]
+
+    @property
+    def multi_labels(self) -> list[int]:
+        """The indices of ``multi_label_classes``."""
+        return [self.classes.index(name) for name in self.multi_label_classes]
 
     @property
     def data_paths(self) -> list[str]:
@@ -244,6 +250,8 @@ def apply_derived_config(cfg: Config, derived_config: DerivedConfig) -> None:
             node["image_size"] = derived_config.image_size
     for node in _list_dataset_nodes(dataloaders):
         node.update(metainfo=dict(classes=derived_config.classes, roles=derived_config.roles))
+        if derived_config.multi_labels:
+            node["metainfo"]["multi_labels"] = derived_config.multi_labels
     groups = group_datasets_by_root(cfg.train_dataloader).values()
     for nodes, detail_scale in zip(groups, derived_config.dataset_detail_scales, strict=False):
         for node in nodes:

@@ -42,6 +42,7 @@ def build_model_info(derived_config: DerivedConfig) -> ModelInfo:
         weights="fp32",
         detail_scale=derived_config.detail_scale,
         seen_datasets=derived_config.seen_datasets or [],
+        multi_label_classes=derived_config.multi_label_classes,
         categories=derived_config.categories,
         full_support_score=FULL_SUPPORT_SCORE if "insulator" in roles.values() else 0.0,
         first_pass_scale=_choose_first_pass_scale(derived_config.box_sizes, roles),

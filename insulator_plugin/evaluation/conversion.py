@@ -18,11 +18,13 @@ def _convert_boxes(boxes: Sequence[BoxAnnotation], classes: Sequence[str]) -> tu
     return np.array([box.xyxy for box in boxes]).reshape(-1, 4), labels
 
 
-def build_sample(record: ImageAnnotation, detections: Detections, classes: Sequence[str]) -> EvaluationSample:
+def build_sample(
+    record: ImageAnnotation, detections: Detections, classes: Sequence[str], multi_labels: Sequence[int] = ()
+) -> EvaluationSample:
     """Pair ``detections``, in pixels of the full-size image, with the boxes of ``record``."""
     ground_truth, crowds = _convert_boxes(record.boxes, classes), _convert_boxes(record.crowds, classes)
     predictions = detections.xyxy, detections.labels, detections.scores
-    return EvaluationSample(str(record.path), *ground_truth, *predictions, *crowds)
+    return EvaluationSample(str(record.path), *ground_truth, *predictions, *crowds, multi_labels)
 
 
 def convert_inspection_result(

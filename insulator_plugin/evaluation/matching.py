@@ -31,6 +31,7 @@ class EvaluationSample(NamedTuple):
     scores: np.ndarray
     crowd_xyxy: np.ndarray = np.zeros((0, 4))  # a detection in a crowd region of its class is ignored
     crowd_labels: np.ndarray = np.zeros(0, int)
+    multi_labels: Sequence[int] = ()  # the classes that share their box with another class
 
     @property
     def detections(self) -> Detections:
@@ -43,7 +44,7 @@ class EvaluationSample(NamedTuple):
 
     def select_top_class(self) -> EvaluationSample:
         """Reduce multi-label detections to the highest-scoring class of each box."""
-        return self.select_detections(select_top_class_indices(self.xyxy, self.scores))
+        return self.select_detections(select_top_class_indices(self.detections, self.multi_labels))
 
     def apply_thresholds(self, thresholds: Sequence[float]) -> EvaluationSample:
         """Keep each box under its top class, if its score is at least ``thresholds[label]``."""

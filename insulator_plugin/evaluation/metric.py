@@ -9,13 +9,14 @@ from mmengine.registry import METRICS
 from .matching import EvaluationSample, choose_thresholds, summarize_metrics
 
 
-def convert_data_sample(sample: dict) -> EvaluationSample:
+def convert_data_sample(sample: dict, multi_labels: Sequence[int] = ()) -> EvaluationSample:
     """Convert the result of ``DetDataSample.to_dict``."""
     gt, predicted = sample["gt_instances"], sample["pred_instances"]
     columns = [gt["bboxes"], gt["labels"], predicted["bboxes"], predicted["labels"], predicted["scores"]]
     if "bboxes" in (crowds := sample.get("ignored_instances", {})):
         columns += [crowds["bboxes"], crowds["labels"]]
-    return EvaluationSample(sample["img_path"], *(column.cpu().numpy() for column in columns))
+    arrays = (column.cpu().numpy() for column in columns)
+    return EvaluationSample(sample["img_path"], *arrays)._replace(multi_labels=multi_labels)
 
 
 @METRICS.register_module()
@@ -35,7 +36,8 @@ class InsulatorMetric(BaseMetric):
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         """Store the ground truth and the detections of one batch."""
-        self.results += [tuple(convert_data_sample(sample)) for sample in data_samples]
+        multi_labels = self.dataset_meta.get("multi_labels", ())
+        self.results += [tuple(convert_data_sample(sample, multi_labels)) for sample in data_samples]
 
     def compute_metrics(self, results: list) -> dict[str, float]:
         """Compute the metrics from what ``process`` stored on all ranks."""

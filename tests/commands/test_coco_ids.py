@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import run_insulator, run_train, write_files
+from helpers import create_texture, run_insulator, run_train, write_files, write_image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -62,10 +62,16 @@ def read_json(path):
 def test_results_of_test_and_predict_score_the_same_against_the_users_file(stored_files):
     write_coco_dataset("split", "coco")
     truth_path = "coco/annotations/instances_test.json"
+    truth = read_json(truth_path)
+    for image in truth["images"][1:]:  # as if they had been reduced after they were labeled
+        image.update(width=3 * image["width"], height=3 * image["height"])
+        for box in (box for box in truth["annotations"] if box["image_id"] == image["id"]):
+            box.update(bbox=[3 * value for value in box["bbox"]], area=9 * box["area"])
+    write_files(Path(), {truth_path: truth})
     evaluator = dict(type="mmdet.CocoMetric", ann_file=truth_path, outfile_prefix="results", classwise=True)
     Path("run/config.py").write_text(f"{Path('run/config.py').read_text()}\ntest_evaluator = {evaluator}\n")
     assert run_insulator("test", *MODEL, "--data", "coco", "--work-dir", "scores", "--out", "p.pkl") == 0
-    metrics, truth = read_json("scores/metrics.json"), read_json(truth_path)
+    metrics = read_json("scores/metrics.json")
     assert compute_map50(truth_path, "results.bbox.json") == pytest.approx(metrics["mAP50"], abs=0.01)
     assert compute_map50("results.gt.json", "results.bbox.json") == pytest.approx(metrics["mAP50"], abs=0.01)
     assert metrics["mAP50"] > 30
@@ -166,3 +172,28 @@ def test_named_file_with_string_ids_and_foreign_paths():
     assert compute_map50("x/y/truth.json", "out/coco/results.json") == pytest.approx(100)
     with pytest.raises(InputError, match=r"other\.json: is not a COCO file that lists any of the images"):
         predict_images(FixedPredictor(), "a/b/images", "out", annotations="x/y/other.json")
+
+
+@pytest.mark.parametrize(
+    ("orientation", "declared_wh", "expected_xywh", "size_mismatch"),
+    [
+        (5, (200, 100), [10, 10, 40, 40], None),
+        (6, (200, 100), [10, 50, 40, 40], None),
+        (7, (200, 100), [150, 50, 40, 40], None),
+        (8, (400, 200), [300, 20, 80, 80], None),
+        (None, (100, 50), [5, 5, 20, 20], None),
+        (None, (100, 50), [10, 10, 40, 40], "keep"),
+        (None, (30, 15), [10, 10, 40, 40], None),  # the box shows that the declared size is wrong
+    ],
+)
+def test_boxes_are_in_the_frame_of_the_users_file(orientation, declared_wh, expected_xywh, size_mismatch):
+    write_image(Path("data/1.jpg"), create_texture(0, (200, 100)), orientation=orientation)
+    truth = build_coco({"1.jpg": 3})
+    truth["images"][0].update(width=declared_wh[0], height=declared_wh[1])
+    truth["annotations"][0]["bbox"] = expected_xywh
+    write_files(Path("data"), {"truth.json": truth})
+    predict_images(FixedPredictor(), "data", "out", size_mismatch=size_mismatch)
+    assert read_json("out/coco/results.json")[0]["bbox"] == expected_xywh
+    assert read_json("out/coco/annotations.json")["annotations"][0]["bbox"] == expected_xywh
+    [record] = read_annotations(Path("data"), policy=dict(size_mismatch=size_mismatch or "rescale")).records
+    assert record.boxes[0].xyxy == pytest.approx((10, 10, 50, 50))

@@ -9,6 +9,8 @@ from typing import NamedTuple, TypedDict
 
 from insulator_inspect.structures.roles import normalize_class_name
 
+from .declared_frame import DeclaredFrame
+
 type CocoId = int | str
 
 
@@ -47,11 +49,12 @@ class CocoFile:
 
 
 class CocoEntry(NamedTuple):
-    """An image, as one COCO file lists it."""
+    """An image, as one COCO file lists it. ``frame`` is None if its boxes are in pixels of the upright image."""
 
     file: CocoFile
     image_id: CocoId
     file_name: str
+    frame: DeclaredFrame | None = None
 
 
 type EntriesByImage = Sequence[Sequence[CocoEntry]]  # for each image, its entry in each file that lists it
@@ -84,6 +87,21 @@ def assign_image_ids(entries_by_image: EntriesByImage, first_id: int) -> list[Co
         used_ids.update(file.image_ids)
     unused_ids = _generate_unused_ids(used_ids, first_id)
     return [image_ids[index] if index in image_ids else next(unused_ids) for index in range(len(entries_by_image))]
+
+
+def find_frames(entries_by_image: EntriesByImage) -> list[DeclaredFrame | None]:
+    """Return each image's frame in the file of the highest rank that lists it."""
+    files = rank_coco_files(entries_by_image)
+    return [
+        min(entries, key=lambda entry: files.index(entry.file)).frame if entries else None
+        for entries in entries_by_image
+    ]
+
+
+def map_frames_by_image_id(entries_by_image: EntriesByImage) -> dict[CocoId, DeclaredFrame]:
+    """Return the frames of the images that have one, by a dataset's ``img_id``."""
+    pairs = zip(assign_image_ids(entries_by_image, first_id=0), find_frames(entries_by_image), strict=True)
+    return {image_id: frame for image_id, frame in pairs if frame}
 
 
 def complete_categories(

@@ -9,6 +9,8 @@ import numpy as np
 
 from insulator_inspect.io.images import ImageHeader
 
+from .coco_ids import CocoEntry
+from .declared_frame import DeclaredFrame
 from .readers.raw_annotation import RawAnnotation
 from .structures import ValidationIssue
 
@@ -26,15 +28,6 @@ def _is_same_size(a: Sequence[float] | np.ndarray, b: Sequence[float]) -> bool:
 
 def _is_same_aspect(declared_wh: Sequence[float], size_wh: Sequence[float]) -> bool:
     return _is_same_size(np.multiply(declared_wh, max(size_wh) / max(declared_wh)), size_wh)
-
-
-def _rotate_upright(xyxy: np.ndarray, header: ImageHeader) -> np.ndarray:
-    """Move (N, 4) boxes from the stored pixels to the upright image, for EXIF orientations 5 to 8."""
-    rotated = xyxy[:, [1, 0, 3, 2]]
-    for axis, mirrored in enumerate(((6, 7), (7, 8))):
-        if header.orientation in mirrored:
-            rotated[:, [axis, axis + 2]] = header.size_wh[axis] - rotated[:, [axis + 2, axis]]
-    return rotated
 
 
 @dataclass
@@ -68,6 +61,11 @@ class PairedAnnotation:
     def is_mismatched(self) -> bool:
         """Whether the declared size differs from the image's by more than rounding."""
         return self.declared_wh != self.header.size_wh and not _is_same_size(self.declared_wh, self.header.size_wh)
+
+    @property
+    def declared_frame(self) -> DeclaredFrame:
+        """The frame that the boxes are in, if the declared size is right."""
+        return DeclaredFrame(self.declared_wh, self.header, self.is_sideways)
 
     @property
     def can_rescale(self) -> bool:
@@ -115,6 +113,15 @@ class FrameResolver:
         is_size_wrong = (directory, pair.declared_wh) in self.wrong_sizes
         return "keep" if is_size_wrong and pair.fits_inside(pair.header.size_wh) else None
 
+    def is_ambiguous(self, pair: PairedAnnotation) -> bool:
+        """Return whether neither the boxes nor the policy say which of two sizes the boxes refer to."""
+        return pair.is_mismatched and len(pair.xyxy) > 0 and self._choose_action(pair) is None
+
+    def list_coco_entries(self, pair: PairedAnnotation) -> list[CocoEntry]:
+        """Return the pair's entries with their frames. A declared size is taken to be right unless shown wrong."""
+        frame = pair.declared_frame if pair.is_mismatched and self._choose_action(pair) != "keep" else None
+        return [entry._replace(frame=frame) for entry in pair.raw_annotation.coco_entries]
+
     def map_to_image(self, pair: PairedAnnotation, issues: list[ValidationIssue]) -> np.ndarray:
         """Return ``pair.xyxy`` in pixels of the upright image, unclipped."""
         xyxy, size_wh, source = pair.xyxy, pair.header.size_wh, str(pair.raw_annotation.source)
@@ -140,12 +147,11 @@ class FrameResolver:
         declared_width, declared_height = pair.declared_wh
         detail = f"it says {declared_width:g} x {declared_height:g}, and {pair.image.name} is {actual_size}"
         action = self._choose_action(pair)
-        if action == "rescale" and pair.is_sideways:
-            issues.append(ValidationIssue("labels drawn before EXIF rotation, turned upright", source, detail))
-            return _rotate_upright(xyxy * np.tile(np.divide(size_wh[::-1], pair.declared_wh), 2), pair.header)
         if action == "rescale":
-            issues.append(ValidationIssue("labels rescaled to the image size", source, detail))
-            return xyxy * np.tile(np.divide(size_wh, pair.declared_wh), 2)
+            rotated_kind = "labels drawn before EXIF rotation, turned upright"
+            kind = rotated_kind if pair.is_sideways else "labels rescaled to the image size"
+            issues.append(ValidationIssue(kind, source, detail))
+            return pair.declared_frame.map_to_image(xyxy)
         if action is None:
             detail += (
                 "; pass --size-mismatch rescale if the image was resized after it was annotated, "

@@ -134,7 +134,7 @@ def parse_annotation_files(
             issues += pairing_issues[name]
         for image, raw_annotations in paired[name].items():
             if (selected := by_image.setdefault(image, raw_annotations)) is not raw_annotations:
-                selected[0].coco_entries += [entry for raw in raw_annotations for entry in raw.coco_entries]
+                selected[0].ignored_annotations += raw_annotations
                 kind = f"{name} labels ignored in favor of {selected[0].format} labels"
                 issues += [ValidationIssue(kind, str(raw_annotation.source)) for raw_annotation in raw_annotations]
     if by_image:

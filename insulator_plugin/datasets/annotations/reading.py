@@ -1,6 +1,7 @@
 """Reads a dataset in any annotation format into an ``AnnotationSet``."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from threading import Lock
 
@@ -83,6 +84,24 @@ def _infer_splits(image: Path, raw_annotations: Sequence[RawAnnotation], root: P
     return {name for name in names or {layout.infer_split_from_path(image.parent, root)} if name}
 
 
+def _add_coco_entries(
+    records: Mapping[Path, ImageAnnotation],
+    pairs: Sequence[PairedAnnotation],
+    rename: Mapping[str, str],
+    size_mismatch: str | None,
+) -> None:
+    """Give each record its entries, also those of a COCO file whose boxes are ignored in favor of another format."""
+    ignored_pairs = [
+        replace(pair, raw_annotation=raw) for pair in pairs for raw in pair.raw_annotation.ignored_annotations
+    ]
+    for group in (pairs, ignored_pairs):
+        resolver = FrameResolver(group, size_mismatch)
+        for pair in group:
+            for entry in resolver.list_coco_entries(pair):
+                entry.file.rename = rename
+                records[pair.image].coco_entries.append(entry)
+
+
 def read_annotations(
     path: Path, classes: Sequence[str] = (), rename: Mapping[str, str] | None = None, policy: ReadPolicy | None = None
 ) -> AnnotationSet:
@@ -153,11 +172,9 @@ def _parse_dataset(
             continue
         paired = by_image.get(image, [])
         splits = declared_splits.get(image, set()) if declared_splits else _infer_splits(image, paired, file_index.root)
-        coco_entries = [entry for raw_annotation in paired for entry in raw_annotation.coco_entries]
-        for entry in coco_entries:
-            entry.file.rename = rename
-        records[image] = ImageAnnotation(image, header.size_wh, splits=splits, coco_entries=coco_entries)
+        records[image] = ImageAnnotation(image, header.size_wh, splits=splits)
         pairs += [PairedAnnotation(raw_annotation, image, header) for raw_annotation in paired]
+    _add_coco_entries(records, pairs, rename, source.policy.get("size_mismatch"))
     resolver = FrameResolver(pairs, source.policy.get("size_mismatch"))
     for pair in pairs:
         xyxy = resolver.map_to_image(pair, issues)

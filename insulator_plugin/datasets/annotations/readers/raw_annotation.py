@@ -35,6 +35,7 @@ class RawAnnotation:
     crowds: list[BoxAnnotation] = field(default_factory=list)
     issues: list[ValidationIssue] = field(default_factory=list)
     coco_entries: list[CocoEntry] = field(default_factory=list)
+    ignored_annotations: list[RawAnnotation] = field(default_factory=list)  # the image's, in other formats
 
     def add_parse_error(self, source: str, error: Exception) -> None:
         """Record a fatal issue for the entry at ``source``."""
