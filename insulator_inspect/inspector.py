@@ -53,6 +53,11 @@ class Inspector:
         self.inspect_thermal = inspect_thermal
         self.detector = OnnxDetector(Path(model), engine, self.workers)
         self.info = self.detector.info
+        if not self.info.get_labels_with_role("defect"):
+            raise InputError(
+                f"{model}: none of its classes {self.info.classes} is a defect, so every image would pass; "
+                "export it with --defect-class, or use 'insulator predict'"
+            )
         self.multiscale_detector = MultiScaleDetector(
             self.detector.detect_batch, self.info, mode, self.detector.backend.batch_size
         )

@@ -44,7 +44,7 @@ class InferenceBackend(Protocol):
     batch_size: int
 
     def __call__(self, images: np.ndarray) -> list[np.ndarray]:
-        """Map (B, H, W, 3) BGR uint8 pixels to (B, N, 4) xyxy boxes in pixels and (B, N, num_classes) scores."""
+        """Map (B, H, W, 3) BGR uint8 pixels to the graph's outputs, in the order of docs/formats.md."""
 
 
 @cache

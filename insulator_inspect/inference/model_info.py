@@ -52,6 +52,7 @@ class ModelInfo:
     multi_label_classes: list[str] = field(default_factory=list)  # those that share their box with another class
     categories: dict[str, Any] = field(default_factory=dict)  # each class's id and name in the training COCO file
     seen_datasets: list[str] = field(default_factory=list)  # the shipped models' training sets that it learned from
+    has_nms: bool = False  # whether the graph suppresses, and so has the output `labels`
 
     def to_json(self) -> str:
         """Serialize with the format version."""

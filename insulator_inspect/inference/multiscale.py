@@ -45,6 +45,11 @@ class ImageDetections(NamedTuple):
     strings: list[InsulatorString] | None  # None if the model does not locate discs
 
 
+def choose_mode(detail_scale: float, fast: bool = False) -> str:
+    """Return the mode in which a model is validated, tested and used for prediction: as it was trained to see."""
+    return "closer" if detail_scale > 1 and not fast else "fast"
+
+
 def _crop_region(image: LazyImage, region: Region) -> tuple[np.ndarray, Region]:
     """Return the pixels of ``region``, and the region that they cover exactly."""
     pixels, xyxy = image.crop(region.xyxy, region.size_wh)
@@ -98,7 +103,7 @@ class MultiScaleDetector:
         self.defect_labels = [i for i in info.get_labels_with_role("defect") if i not in self.insulator_labels]
         self.frame_box_sizes = np.array([info.box_sizes[name] for name in info.classes], float)
         self.box_sizes = self.frame_box_sizes.copy()  # as the network saw each class in training
-        self.box_sizes[self.defect_labels] *= info.detail_scale
+        self.box_sizes[self.defect_labels if self.insulator_labels else slice(None)] *= info.detail_scale
 
     @property
     def initial_decode_size_px(self) -> float:

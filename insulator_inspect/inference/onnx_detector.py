@@ -32,13 +32,24 @@ class OnnxDetector:
         model = path.read_bytes()
         self.sha256 = hashlib.sha256(model).hexdigest()
         self.backend = create_backend(model, path, backend, get_cpu_count(), streams)
+        self.stream_count = streams
         self.info = ModelInfo.from_json(self.backend.metadata, path)
 
-    def _select_detections(self, xyxy: np.ndarray, scores: np.ndarray, size_wh: tuple[int, ...]) -> Detections:
+    def _select_detections(self, xyxy: np.ndarray, scores: np.ndarray) -> Detections:
         cells, labels = np.nonzero(scores > MIN_SCORE)
         candidates = Detections(xyxy[cells], scores[cells, labels], labels).sort_by_score()[:MAX_CANDIDATES]
-        detections = apply_nms(candidates, self.info.nms_iou)[:MAX_DETECTIONS]
-        return replace(detections, xyxy=detections.xyxy.clip(0, np.tile(size_wh, 2)))
+        return apply_nms(candidates, self.info.nms_iou)[:MAX_DETECTIONS]
+
+    def _convert_outputs(self, outputs: Sequence[np.ndarray], size_wh: tuple[int, ...]) -> Detections:
+        """Convert one image's row of each of the graph's outputs."""
+        if self.info.has_nms:
+            xyxy, scores, labels, *disc_maps = outputs
+            detections = Detections(xyxy, scores, labels)[scores > 0]
+        else:
+            xyxy, scores, *disc_maps = outputs
+            detections = self._select_detections(xyxy, scores)
+        discs = decode_disc_map(disc_maps[0]) if disc_maps else None
+        return replace(detections, xyxy=detections.xyxy.clip(0, np.tile(size_wh, 2)), discs=discs)
 
     def detect_batch(self, images: Sequence[np.ndarray]) -> list[Detections]:
         """Detect in up to ``backend.batch_size`` images, with one call of the backend for each padded size.
@@ -50,10 +61,8 @@ class OnnxDetector:
         for size_wh in dict.fromkeys(sizes_wh):
             indices = [index for index, other_wh in enumerate(sizes_wh) if other_wh == size_wh]
             outputs = self.backend(np.stack([pad_image(images[index], size_wh) for index in indices]))
-            for index, xyxy, scores, *disc_maps in zip(indices, *outputs, strict=True):
-                results[index] = self._select_detections(xyxy, scores, images[index].shape[1::-1])
-                if disc_maps:
-                    results[index] = replace(results[index], discs=decode_disc_map(disc_maps[0]))
+            for index, *rows in zip(indices, *outputs, strict=True):
+                results[index] = self._convert_outputs(rows, images[index].shape[1::-1])
         return [results[index] for index in range(len(images))]
 
     def __call__(self, image: np.ndarray) -> Detections:

@@ -1,7 +1,8 @@
 """A container for the scored boxes of one image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -27,16 +28,16 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, index: int | slice | np.ndarray) -> Detections:
+    def __getitem__(self, index: int | slice | np.ndarray) -> Self:
         """Select rows by slice, index array or boolean mask. An integer gives a container of length 1."""
         rows = [index] if isinstance(index, int | np.integer) else index
-        return Detections(self.xyxy[rows], self.scores[rows], self.labels[rows], self.discs)
+        return replace(self, xyxy=self.xyxy[rows], scores=self.scores[rows], labels=self.labels[rows])
 
-    def select_labels(self, labels: Sequence[int], min_score: float = 0.0) -> Detections:
+    def select_labels(self, labels: Sequence[int], min_score: float = 0.0) -> Self:
         """Return the detections that have one of ``labels`` and at least ``min_score``."""
         return self[np.isin(self.labels, labels) & (self.scores >= min_score)]
 
-    def sort_by_score(self) -> Detections:
+    def sort_by_score(self) -> Self:
         """Return the detections in descending score order. Ties keep their order."""
         return self[np.argsort(-self.scores, kind="stable")]
 

@@ -7,12 +7,14 @@ from importlib import import_module
 from typing import Any
 
 _MODULE_BY_NAME = {
+    "Prediction": "prediction",
+    "Predictor": "predictor",
     "TrainedDetector": "inference",
     "evaluate_checkpoint": "evaluate",
     "evaluate_onnx_model": "evaluate_onnx",
     "export_onnx": "export",
     "load_config": "config",
-    "load_predictor": "predictors",
+    "load_predictor": "predictor_loading",
     "predict_images": "predict",
     "save_heatmaps": "heatmaps",
     "train_detector": "train",

@@ -24,7 +24,7 @@ from ..datasets.annotations.coco_ids import (
 )
 from ..datasets.annotations.declared_frame import DeclaredFrame
 from .prediction_writers import ImagePrediction, PredictionWriter
-from .predictors import Predictor
+from .predictor import Predictor
 
 
 def _list_results(
@@ -64,6 +64,8 @@ class CocoWriter(PredictionWriter):
     ) -> None:
         super().__init__(directory, predictor.classes)
         self._predictor, self._entries = predictor, entries
+        renamed = [*predictor.rename.items(), *((entry["name"], name) for name, entry in predictor.categories.items())]
+        self._rename = {normalize_class_name(old): normalize_class_name(new) for old, new in renamed}
         entries_by_image = [entries.get(path, ()) for path in relative_paths]
         self._files = rank_coco_files(entries_by_image)
         self.results_files = _name_results_files(self._files)
@@ -100,7 +102,7 @@ class CocoWriter(PredictionWriter):
     def _get_categories(self, file: CocoFile | None) -> list[Category]:
         """Return each class's category in ``file``, or without one in the training data."""
         if file:
-            return assign_categories(self.classes, replace(file, rename=self._predictor.rename))
+            return assign_categories(self.classes, replace(file, rename=self._rename))
         by_class = {
             name: category if normalize_class_name(category["name"]) == name else Category(id=category["id"], name=name)
             for name, category in self._predictor.categories.items()

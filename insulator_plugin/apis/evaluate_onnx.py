@@ -4,21 +4,21 @@ from pathlib import Path
 
 import numpy as np
 
-from insulator_inspect.inference.onnx_detector import MIN_SCORE
-from insulator_inspect.inspector import Inspector
-from insulator_inspect.io.images import UnreadableImageError
+from insulator_inspect.inference.onnx_detector import MIN_SCORE, OnnxDetector
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.files import write_json
 from insulator_inspect.utils.manifest import check_outputs, write_outputs
+from insulator_inspect.utils.parallel import get_cpu_count
 
 from ..datasets.spec import DatasetSpec
 from ..datasets.splits.grouping import find_groups
 from ..datasets.splits.leakage import find_leaked_images
 from ..evaluation.alarm_rates import compute_alarm_rates
 from ..evaluation.bootstrap import compute_ap_with_intervals
-from ..evaluation.conversion import convert_inspection_result
+from ..evaluation.conversion import build_sample
 from ..evaluation.structures import ExportedModelMetrics
 from ..model_zoo import find_exported_model, get_training_datasets
+from .predictor_loading import build_onnx_predictor
 from .score_files import is_score_file
 
 
@@ -50,20 +50,18 @@ def evaluate_onnx_model(
         [any(roles.get(box.label) == "defect" for box in record.boxes + record.crowds) for record in records]
     )
     metrics_by_mode, unleaked_by_mode = {}, {}
+    detector = OnnxDetector(model_path, streams=get_cpu_count())
+    info = detector.info
+    if not set(info.classes) & set(annotations.classes):
+        raise InputError(
+            f"{annotations.root}: has the classes {annotations.classes}, but {model} has {info.classes}; see --rename"
+        )
     for mode in ("fast", "closer"):
-        inspector, samples = Inspector(model_path, mode, MIN_SCORE, inspect_thermal=True), []
-        info = inspector.info
-        if not set(info.classes) & set(annotations.classes):
-            raise InputError(
-                f"{annotations.root}: has the classes {annotations.classes}, but {model} has {info.classes}; "
-                "see --rename"
-            )
-        for record, result in zip(records, inspector.inspect_many(record.path for record in records), strict=True):
-            if "error" in result:
-                raise UnreadableImageError(record.path, result["error"])
-            samples.append(
-                convert_inspection_result(record, result, info.classes)._replace(multi_labels=info.multi_labels)
-            )
+        predictions = build_onnx_predictor(detector, mode, MIN_SCORE)(record.path for record in records)
+        samples = [
+            build_sample(record, prediction, info.classes, info.multi_labels)
+            for record, prediction in zip(records, predictions, strict=True)
+        ]
         thresholds = [info.get_thresholds(mode)[name] for name in info.classes]
         alarm_rates = compute_alarm_rates(samples, is_defective, thresholds, info.flag_rule)
         metrics_by_mode[mode] = {**compute_ap_with_intervals(samples, info.classes, duplicate_ids), **alarm_rates}
@@ -75,7 +73,7 @@ def evaluate_onnx_model(
             unleaked_by_mode[mode] = compute_ap_with_intervals(unleaked_samples, info.classes, unleaked_ids)
     metrics = ExportedModelMetrics(
         name=info.name,
-        sha256=inspector.detector.sha256,
+        sha256=detector.sha256,
         data=annotations.root.name,
         split=split,
         photos=len(records),

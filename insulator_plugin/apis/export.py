@@ -14,7 +14,6 @@ from insulator_inspect.inference.onnx_detector import OnnxDetector
 from insulator_inspect.io.discovery import discover_inputs
 from insulator_inspect.io.lazy_image import LazyImage
 from insulator_inspect.structures.detections import Detections
-from insulator_inspect.structures.roles import normalize_class_name
 from insulator_inspect.utils.errors import InputError, OperationFailedError
 from insulator_inspect.utils.files import write_atomically
 from insulator_inspect.utils.parallel import get_cpu_count, map_with_progress
@@ -33,6 +32,7 @@ from ..export import graph
 from ..export.calibration import DEFAULT_FALSE_ALARM_RATE, calibrate_thresholds
 from ..export.destinations import check_destinations
 from ..export.inheritance import convert_stored_thresholds, find_shipped_export
+from ..export.suppression import append_nms
 from ..export.verification import verify_exported_boxes
 from ..model_zoo import is_zoo_checkpoint
 from .inference import TrainedDetector
@@ -56,19 +56,18 @@ class ExportResult:
 
 
 def _resolve_roles(detector: TrainedDetector, dataset_spec: DatasetSpec) -> dict[str, str]:
-    """Take each class's role from the options, else from training, else from its name."""
-    classes = detector.derived_config.classes
-    named = {normalize_class_name(name) for name in (*dataset_spec.insulator_classes, *dataset_spec.defect_classes)}
-    stored = {name: role for name, role in detector.derived_config.roles.items() if role and name not in named}
-    roles = dataset_spec.get_roles(classes) | stored
-    if unknown := [name for name, role in roles.items() if role is None]:
+    """Take each class's role from the options, else from training, else from its name.
+
+    Without any insulator or defect, the model is a plain detector, whose classes all have the role ``other``.
+    """
+    roles = dataset_spec.get_roles(detector.derived_config.classes, detector.derived_config.roles)
+    unknown = [name for name, role in roles.items() if role is None]
+    if unknown and {"insulator", "defect"}.intersection(roles.values()):
         raise InputError(
             f"The roles of the classes {unknown} are unknown. Name the defects with --defect-class and the insulators "
             "with --insulator-class; the other classes then count as neither"
         )
-    if "defect" not in roles.values():
-        raise InputError(f"None of the classes {classes} is a defect, so every image would pass; see --defect-class")
-    return {name: str(role) for name, role in roles.items()}
+    return {name: role or "other" for name, role in roles.items()}
 
 
 def _read_calibration_images(calibration_data: Sequence[str | Path], info: ModelInfo) -> list[ImageAnnotation]:
@@ -147,19 +146,21 @@ def export_onnx(
     data: str | Path | DatasetSpec | None = None,
     *,
     int8: bool = False,
+    nms: bool = False,
     share_path: str | Path | None = None,
     calibration_data: Sequence[str | Path] = (),
     negatives: Sequence[str | Path] = (),
     false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE,
     limits: str | None = None,
 ) -> ExportResult:
-    """Write ``detector`` as one ONNX file for ``insulator-inspect``, only if every check passes.
+    """Write ``detector`` as one ONNX file, only if every check passes.
 
     Args:
         detector: The model. It is moved to the CPU.
         output_path: The ONNX file.
         data: What ``--data`` takes, or a ``DatasetSpec``. By default, the training data.
         int8: Quantize the convolutions, with ranges from the training images.
+        nms: Put non-maximum suppression in the graph, for a program that runs the file without this package.
         share_path: Also write the checkpoint there, in 16 bits.
         calibration_data: Further datasets, whose val splits are also used to choose the thresholds.
         negatives: Images with no defect, or directories of them, which need no labels.
@@ -179,6 +180,8 @@ def export_onnx(
             "the YOLOv4s, YOLOv5, YOLOv7, YOLOv8 and YOLOX"
         )
     roles = _resolve_roles(detector, dataset_spec)
+    if negatives and "defect" not in roles.values():
+        raise InputError(f"--negatives: none of the classes {list(roles)} is a defect; see --defect-class")
     annotations, dataset_options = detector.read_annotations(dataset_spec)
     train, val = annotations.get_split("train"), annotations.get_split("val")
     is_run_data = not dataset_spec.source and not is_zoo_checkpoint(detector.checkpoint_path)
@@ -208,7 +211,10 @@ def export_onnx(
             from ..export.quantization import quantize_int8  # slow to import
 
             model = quantize_int8(model, [record.path for record in train], info.image_size)
-            temp_path.write_bytes(graph.serialize_with_metadata(model, info))
+        if nms:
+            append_nms(model, info.nms_iou)
+            info.has_nms = True
+        temp_path.write_bytes(graph.serialize_with_metadata(model, info))
         onnx_detector = OnnxDetector(temp_path, streams=get_cpu_count())
         pairs = map_with_progress(
             lambda record: _predict_both_modes(onnx_detector, info, record), records, "Evaluating"

@@ -170,9 +170,9 @@ class TrainedDetector:
             on_sample: Called with the data sample and the input batch of each image of this rank.
             full_frame: Use one pass even if the model has a detail scale, which otherwise runs it as inspection does.
         """
-        predictor = None if full_frame else build_multiscale_predictor(self.model, self.cfg.fitted)
-        if predictor and tta:
+        if tta and self.derived_config.detail_scale > 1 and not full_frame:
             raise InputError(f"--tta: {self.checkpoint_path} has a detail scale, so it is tested on several views")
+        predictor = None if tta else build_multiscale_predictor(self.model, self.cfg.fitted, full_frame)
         model, tta_pipeline = build_tta(Path(self.cfg.filename), self.model) if tta else (self.model, None)
         pipeline = tta_pipeline or self.cfg.test_dataloader.dataset.pipeline
         dataset = DATASETS.build({**self.cfg.test_dataloader.dataset, "pipeline": pipeline, **dataset_options})

@@ -12,18 +12,18 @@ from tqdm import tqdm
 
 from insulator_inspect.io.discovery import discover_inputs
 from insulator_inspect.io.images import UnreadableImageError, decode_image
-from insulator_inspect.structures.detections import Detections
+from insulator_inspect.io.lazy_image import LazyImage
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.files import make_unique_stems
-from insulator_inspect.utils.letterbox import compute_scaled_size, resize_image
 from insulator_inspect.utils.manifest import OutputManifest, find_foreign_file, write_outputs
 from insulator_inspect.utils.parallel import get_cpu_count, map_in_order
 
 from ..datasets.annotations.coco_lookup import EntriesByPath, find_coco_entries, read_coco_entries
-from ..visualization.drawing import build_grid, draw_boxes, draw_text, encode_image
+from ..visualization.drawing import build_grid, draw_text, encode_image
 from .coco_writer import CocoWriter
+from .prediction import Prediction
 from .prediction_writers import ImagePrediction, LabelMeWriter, PredictionWriter, YoloWriter
-from .predictors import Predictor
+from .predictor import Predictor
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class _ImageJob:
     error_reason: str
     image: np.ndarray | None = None
     size_wh: tuple[int, int] = (0, 0)
-    detections: list[Detections] = field(default_factory=list)  # of each model
+    detections: list[Prediction] = field(default_factory=list)  # of each model
 
 
 def _list_images(inputs: Sequence[Path], excluded_directories: Sequence[Path]) -> list[_ImageJob]:
@@ -82,20 +82,14 @@ def _list_images(inputs: Sequence[Path], excluded_directories: Sequence[Path]) -
     return sorted(jobs, key=lambda job: job.name)
 
 
-def _draw_panels(
-    image: np.ndarray, job: _ImageJob, predictors: Sequence[Predictor], draw_size: int
-) -> list[np.ndarray]:
-    if max(image.shape[:2]) > draw_size:
-        image = resize_image(image, compute_scaled_size(job.size_wh, draw_size))
-    scale, panels = image.shape[1] / job.size_wh[0], []
-    for index, (predictor, detections) in enumerate(zip(predictors, job.detections, strict=True), 1):
-        # Every model gets the same color for a class name.
-        classes = list(dict.fromkeys([*predictors[0].classes, *predictor.classes]))
-        labels = [classes.index(predictor.classes[label]) for label in detections.labels]
-        panels.append(draw_boxes(image, detections.xyxy * scale, labels, classes, detections.scores))
-        if len(predictors) > 1:
-            draw_text(panels[-1], f"{index}: {predictor.name}", 0, image.shape[0])
-    return panels
+def _draw_image(image: np.ndarray, job: _ImageJob, predictors: Sequence[Predictor], draw_size: int) -> np.ndarray:
+    """Return the drawing of one model, or those of several side by side, with one color for each class name."""
+    panels = [prediction.draw_on(image, draw_size, predictors[0].classes) for prediction in job.detections]
+    if len(panels) == 1:
+        return panels[0]
+    for index, (predictor, panel) in enumerate(zip(predictors, panels, strict=True), 1):
+        draw_text(panel, f"{index}: {predictor.name}", 0, panel.shape[0])
+    return build_grid(panels, len(panels))
 
 
 def _build_writers(
@@ -205,7 +199,7 @@ def predict_images(
     predictors = [predictor, beside] if beside else [predictor]
     writers = _build_writers(formats, output_directory, predictor, jobs, coco_entries)
     # JPEG decoding reduces by powers of 2, so a drawing may be up to a quarter smaller than draw_size.
-    decode_size = max(0.75 * draw_size, *(model.image_size for model in predictors))
+    decode_size = max(0.75 * draw_size, *(model.decode_size_px for model in predictors))
 
     def decode_file(job: _ImageJob) -> _ImageJob:
         if not job.error_reason:
@@ -217,7 +211,12 @@ def predict_images(
 
     def detect_objects(job: _ImageJob) -> _ImageJob:
         if job.image is not None:
-            job.detections = [model(job.image, job.size_wh) for model in predictors]
+            try:
+                job.detections = [
+                    model.predict_decoded(LazyImage(job.image, job.size_wh, job.path)) for model in predictors
+                ]
+            except UnreadableImageError as error:  # from a second decode, for more detail
+                job.image, job.error_reason = None, error.reason
         return job
 
     def write_files(job: _ImageJob) -> ImagePrediction | None:
@@ -226,8 +225,7 @@ def predict_images(
             return None
         prediction = ImagePrediction(job.path, job.name, job.size_wh, job.detections[0])
         if draw_size:
-            panels = _draw_panels(image, job, predictors, draw_size)
-            drawing = build_grid(panels, len(panels)) if beside else panels[0]
+            drawing = _draw_image(image, job, predictors, draw_size)
             outputs.write_bytes(_get_drawing_name(job), encode_image(drawing, ".jpg"))
         for writer in writers:
             _write_annotation(outputs, writer, prediction, copy_images)

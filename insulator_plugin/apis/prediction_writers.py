@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from insulator_inspect.structures.detections import Detections
 from insulator_inspect.utils.files import list_files
+
+from .prediction import Prediction
 
 
 class ImagePrediction(NamedTuple):
@@ -26,7 +27,7 @@ class ImagePrediction(NamedTuple):
     path: Path
     name: PurePosixPath
     size_wh: tuple[int, int]
-    detections: Detections
+    detections: Prediction
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Write a checkpoint as one ONNX file, for insulator-inspect."""
+"""Write a checkpoint as one ONNX file, for insulator-inspect, insulator predict or your own program."""
 
 import argparse
 from pathlib import Path
@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", nargs="?", help="not needed for the name of a shipped model")
     parser.add_argument("--out", dest="output_path", type=Path, required=True, metavar="MODEL.onnx")
     parser.add_argument("--int8", action="store_true", help="8-bit convolutions, calibrated on the training images")
+    parser.add_argument("--nms", action="store_true", help="put non-maximum suppression in the graph")
     parser.add_argument("--share", dest="share_path", metavar="MODEL.pth", help="also write the checkpoint in 16 bits")
     parser.add_argument("--limits", metavar="TEXT", help="what the model can and cannot find, for reports")
     add = parser.add_argument_group("thresholds").add_argument
@@ -35,6 +36,7 @@ def run(args: argparse.Namespace) -> None:
         args.output_path,
         options.build_dataset_spec(args),
         int8=args.int8,
+        nms=args.nms,
         share_path=args.share_path,
         calibration_data=args.calibration_data,
         negatives=args.negatives,
@@ -46,6 +48,11 @@ def run(args: argparse.Namespace) -> None:
     print(f"mAP50 on val: {scores.format(**result.map50)}.")
     if standalone_defects := result.info.standalone_defects:
         print(f"Counted with no insulator around them, as in the training labels: {', '.join(standalone_defects)}.")
-    print(*describe_calibration(result.info.calibration["closer"]), sep="\n")
+    has_defect_class = bool(result.info.get_labels_with_role("defect"))
+    print(*describe_calibration(result.info.calibration["closer"], has_defect_class), sep="\n")
     print(f"Wrote {args.output_path} ({args.output_path.stat().st_size / 2**20:.1f} MB).")
-    print(f"Next: insulator-inspect PHOTOS --out REPORT --model {format_command(args.output_path)}")
+    if has_defect_class:
+        print(f"Next: insulator-inspect PHOTOS --out REPORT --model {format_command(args.output_path)}")
+    else:
+        print("No class is a defect. For insulator-inspect, export again and name the defects with --defect-class.")
+        print(f"Next: insulator predict {format_command(args.output_path)} IMAGES --out DIR")

@@ -7,7 +7,7 @@ from pathlib import Path
 from insulator_inspect.utils.errors import InputError, print_error
 
 from ..apis.predict import DEFAULT_DRAW_SIZE_PX, DRAWING_DIRECTORY, FORMATS, predict_images
-from ..apis.predictors import load_predictor
+from ..apis.predictor_loading import load_predictor
 from ..model_zoo import MODEL_ZOO, parse_second_model, split_model_arguments
 from . import options
 
@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PX",
         help="the maximum long side of a drawing; 0 draws nothing (default: %(default)s)",
     )
+    parser.add_argument("--fast", action="store_true", help="one pass, also for a model trained on magnified defects")
     parser.add_argument("--half", action="store_true", help="run a checkpoint in bf16, or in fp16 on older GPUs")
     options.add_config_options(parser)
     options.add_device_option(parser)
@@ -44,7 +45,11 @@ def run(args: argparse.Namespace) -> int:
     if missing_paths := [image for image in images if not Path(image).exists()]:
         raise InputError(f"{missing_paths[0]}: no such file or directory")
     settings = dict(
-        min_score=args.min_score, half=args.half, cfg_options=options.build_config_overrides(args), device=args.device
+        min_score=args.min_score,
+        fast=args.fast,
+        half=args.half,
+        cfg_options=options.build_config_overrides(args),
+        device=args.device,
     )
     predictor = load_predictor(model, checkpoint, **settings)
     predictions, errors = predict_images(

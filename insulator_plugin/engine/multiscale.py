@@ -1,5 +1,7 @@
-"""Runs a torch detector as ``insulator-inspect`` will, for models whose defects are too small for one pass."""
+"""Runs a torch detector as ``insulator-inspect`` will, for models that need more than a plain pass."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,8 +11,10 @@ import torch
 from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 
+from insulator_inspect.inference.disc_decoding import decode_disc_map
 from insulator_inspect.inference.model_info import ModelInfo
-from insulator_inspect.inference.multiscale import MultiScaleDetector
+from insulator_inspect.inference.multiscale import MultiScaleDetector, choose_mode
+from insulator_inspect.inference.string_evidence import MISSING_DISC_CLASS
 from insulator_inspect.io.lazy_image import LazyImage
 from insulator_inspect.structures.detections import Detections
 from insulator_inspect.utils.letterbox import compute_padded_size, pad_image
@@ -54,33 +58,56 @@ def build_model_info(derived_config: DerivedConfig) -> ModelInfo:
     return info
 
 
-class MultiScalePredictor:
-    """Replaces a sample's full-frame predictions by those of inspection's default mode."""
-
-    def __init__(self, model: Any, derived_config: DerivedConfig) -> None:
-        self.model = model
-        self.detector = MultiScaleDetector(partial(map, self._detect), build_model_info(derived_config), "closer")
-
-    @torch.no_grad()
-    def _detect(self, image: np.ndarray) -> Detections:
-        canvas = pad_image(image, compute_padded_size((image.shape[1], image.shape[0])))
-        sample = DetDataSample(metainfo=dict(ori_shape=image.shape[:2], img_shape=image.shape[:2], scale_factor=(1, 1)))
-        batch = dict(inputs=[torch.from_numpy(canvas).permute(2, 0, 1)], data_samples=[sample])
-        instances = self.model.test_step(batch)[0].pred_instances.numpy()
-        return Detections(instances.bboxes, instances.scores, instances.labels)
-
-    def __call__(self, sample: DetDataSample) -> DetDataSample:
-        """Set ``sample.pred_instances``, in pixels of the full-size image at ``sample.img_path``."""
-        found = self.detector(LazyImage.open(Path(sample.img_path), self.detector.initial_decode_size_px))
-        columns = dict(
-            bboxes=found.xyxy.astype(np.float32), scores=found.scores.astype(np.float32), labels=found.labels
-        )
-        sample.pred_instances = InstanceData(**{name: torch.from_numpy(column) for name, column in columns.items()})
-        return sample
+@torch.no_grad()
+def _detect_in_pixels(model: Any, image: np.ndarray) -> Detections:
+    """Run one pass on (H, W, 3) BGR uint8 pixels, as ``OnnxDetector`` runs the model's export."""
+    canvas = pad_image(image, compute_padded_size((image.shape[1], image.shape[0])))
+    sample = DetDataSample(metainfo=dict(ori_shape=image.shape[:2], img_shape=image.shape[:2], scale_factor=(1, 1)))
+    batch = dict(inputs=[torch.from_numpy(canvas).permute(2, 0, 1)], data_samples=[sample])
+    disc_branch = getattr(getattr(model, "bbox_head", None), "disc_branch", None)
+    if disc_branch is None:
+        return convert_instances(model.test_step(batch)[0].pred_instances)
+    data = model.data_preprocessor(batch, False)
+    features = model.extract_feat(data["inputs"])
+    detections = convert_instances(model.bbox_head.predict(features, data["data_samples"], rescale=True)[0])
+    return replace(detections, discs=decode_disc_map(disc_branch(features[0])[0].float().cpu().numpy()))
 
 
-def build_multiscale_predictor(model: Any, fitted: dict[str, Any] | None) -> MultiScalePredictor | None:
-    """Return a predictor if ``fitted``, the fields of a ``DerivedConfig``, has a detail scale above 1."""
-    if not fitted or fitted.get("detail_scale", 1) == 1:
+def convert_instances(instances: InstanceData) -> Detections:
+    """Convert MMDetection's predictions for one image, from any device and precision."""
+    instances = instances.cpu()
+    return Detections(instances.bboxes.float().numpy(), instances.scores.float().numpy(), instances.labels.numpy())
+
+
+def build_multiscale_detector(
+    model: Any, derived_config: DerivedConfig, fast: bool = False
+) -> MultiScaleDetector | None:
+    """Return the detector that validation, ``test`` and ``predict`` all use, or None where a plain pass is all of it.
+
+    Args:
+        model: An MMDetection detector in eval mode.
+        derived_config: Its settings. A detail scale adds passes, and a disc branch rescores the missing discs.
+        fast: Use one pass even if the model has a detail scale.
+    """
+    mode = choose_mode(derived_config.detail_scale, fast)
+    if mode == "fast" and not (derived_config.has_discs and MISSING_DISC_CLASS in derived_config.classes):
         return None
-    return MultiScalePredictor(model, DerivedConfig(**fitted))
+    return MultiScaleDetector(partial(map, partial(_detect_in_pixels, model)), build_model_info(derived_config), mode)
+
+
+def _replace_predictions(detector: MultiScaleDetector, sample: DetDataSample) -> DetDataSample:
+    found = detector(LazyImage.open(Path(sample.img_path), detector.initial_decode_size_px))
+    columns = dict(bboxes=found.xyxy.astype(np.float32), scores=found.scores.astype(np.float32), labels=found.labels)
+    sample.pred_instances = InstanceData(**{name: torch.from_numpy(column) for name, column in columns.items()})
+    return sample
+
+
+def build_multiscale_predictor(
+    model: Any, fitted: dict[str, Any] | None, fast: bool = False
+) -> Callable[[DetDataSample], DetDataSample] | None:
+    """Return ``build_multiscale_detector``'s result as a function that sets a sample's ``pred_instances``.
+
+    ``fitted`` has the fields of a ``DerivedConfig``. The function reads the image at ``sample.img_path``.
+    """
+    detector = build_multiscale_detector(model, DerivedConfig(**fitted), fast) if fitted else None
+    return partial(_replace_predictions, detector) if detector else None

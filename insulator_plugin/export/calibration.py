@@ -106,6 +106,8 @@ def calibrate_thresholds(
     matches, loose_matches = match_detections(samples, class_count), match_detections(samples, class_count, DEFECT_IOU)
     previous = previous or Calibration({}, {})
     calibration = _choose_class_thresholds(matches, loose_matches, info, previous)
+    if not info.get_labels_with_role("defect"):
+        return calibration
     healthy_samples = [sample for sample, healthy in zip(samples, is_healthy, strict=True) if healthy]
     calibration.healthy_image_count = len(healthy_samples)
     if len(healthy_samples) < MIN_HEALTHY_IMAGES:
@@ -126,7 +128,7 @@ def calibrate_thresholds(
     return calibration
 
 
-def describe_calibration(calibration: Calibration) -> list[str]:
+def describe_calibration(calibration: Calibration, has_defect_class: bool = True) -> list[str]:
     """Return sentences that say what the thresholds rest on, and what they do not."""
 
     def format_thresholds(names: Sequence[str]) -> str:
@@ -146,6 +148,8 @@ def describe_calibration(calibration: Calibration) -> list[str]:
             f"{MIN_TRUE_POSITIVES} boxes of each or has an AP50 under {MIN_AP}, so each gets a default threshold. "
             "Label more images, or train longer."
         )
+    if not has_defect_class:
+        return lines
     count = calibration.healthy_image_count
     if calibration.false_alarm_rate is None:
         lines.append(

@@ -13,11 +13,14 @@ from torch import Tensor, nn
 from insulator_inspect.inference.backends import OnnxRuntimeBackend
 from insulator_inspect.inference.model_info import METADATA_KEY, ModelInfo
 
+from .decoding import decode_head_outputs
+from .input_folding import fold_preprocessing
+
 OPSET = 17
 
 
 class ExportWrapper(nn.Module):
-    """(B, H, W, 3) BGR uint8 to xyxy boxes (B, N, 4) and scores (B, N, classes), by the head's own priors and coder.
+    """(B, H, W, 3) BGR uint8 to xyxy boxes (B, N, 4) and scores (B, N, classes).
 
     A head with a disc branch adds its disc map.
     """
@@ -34,16 +37,7 @@ class ExportWrapper(nn.Module):
             x = x[:, [2, 1, 0]]
         if preprocessor._enable_normalize:
             x = (x - preprocessor.mean) / preprocessor.std
-        class_maps, box_maps, *object_maps = head(features := self.detector.extract_feat(x))
-
-        def flatten_maps(maps: list[Tensor], columns: int) -> Tensor:
-            return torch.cat([one.permute(0, 2, 3, 1).reshape(one.shape[0], -1, columns) for one in maps], 1)
-
-        priors = head.prior_generator.grid_priors([one.shape[2:] for one in class_maps], device="cpu")
-        strides = [torch.full_like(p[:, 0], stride) for p, stride in zip(priors, head.featmap_strides, strict=True)]
-        boxes = head.bbox_coder.decode(torch.cat(priors)[None], flatten_maps(box_maps, 4), torch.cat(strides))
-        scores = flatten_maps(class_maps, head.num_classes).sigmoid()
-        scores = scores * flatten_maps(object_maps[0], 1).sigmoid() if object_maps else scores
+        boxes, scores = decode_head_outputs(head, features := self.detector.extract_feat(x), pixels.shape[1:3])
         return (boxes, scores, head.disc_branch(features[0])) if getattr(head, "disc_branch", None) else (boxes, scores)
 
 
@@ -79,6 +73,7 @@ def trace_detector(detector: Any) -> onnx.ModelProto:
         )
         graph_bytes = file.getvalue()
     model = onnx.load_from_string(graph_bytes)
+    fold_preprocessing(model, detector.data_preprocessor)
     if not _supports_batches(graph_bytes):
         for tensor in (*model.graph.input, *model.graph.output):
             tensor.type.tensor_type.shape.dim[0].dim_value = 1

@@ -15,7 +15,6 @@ from insulator_inspect.io.images import read_image
 from insulator_inspect.utils.letterbox import compute_padded_size, pad_image
 
 CALIBRATION_IMAGE_COUNT = 64
-FIRST_LAYERS = 1
 
 
 class _CalibrationImages(quantization.CalibrationDataReader):
@@ -30,15 +29,19 @@ class _CalibrationImages(quantization.CalibrationDataReader):
 
 
 def _select_convolutions(model: onnx.ModelProto) -> list[str]:
-    """Exclude the first, depthwise and output convolutions, which cost little and lose the most accuracy."""
+    """Exclude the convolutions that cost little and lose the most accuracy.
+
+    They are the depthwise and output ones, the first, and the one after it unless that is pointwise.
+    """
     shapes = {weight.name: weight.dims for weight in model.graph.initializer}
     convolutions = [node for node in model.graph.node if node.op_type == "Conv"]
     feeding = {name for node in convolutions for name in node.input}  # tensors from which a convolution is reached
     for node in reversed(model.graph.node):
         if feeding & set(node.output):
             feeding.update(node.input)
-    dense = [n.name for n in convolutions if n.output[0] in feeding and shapes.get(n.input[1], (0, 0))[1] > 3]
-    return dense[FIRST_LAYERS:]
+    dense = [n for n in convolutions if n.output[0] in feeding and shapes.get(n.input[1], (0, 0))[1] > 3]
+    is_first_pointwise = bool(dense) and shapes[dense[0].input[1]][2] == 1
+    return [node.name for node in (dense if is_first_pointwise else dense[1:])]
 
 
 def _separate_shared_quantizers(model: onnx.ModelProto) -> None:

@@ -14,7 +14,7 @@ from pycocotools.cocoeval import COCOeval
 from insulator_inspect.structures.detections import Detections
 from insulator_inspect.utils.errors import InputError
 from insulator_plugin.apis import predict_images
-from insulator_plugin.apis.predictors import Predictor
+from insulator_plugin.apis.predictor import Predictor
 from insulator_plugin.datasets.annotations.reading import read_annotations
 
 MODEL = ["run/config.py", "run/best.pth"]
@@ -110,14 +110,8 @@ def test_training_validates_with_the_users_ids_and_stores_the_categories(synthet
         assert [entry["id"] for entry in read_json("out/coco/annotations.json")["categories"]] == [40, 0, 7, 12]
 
 
-class FixedPredictor(Predictor):
-    """One box of each class."""
-
-    def __init__(self):
-        self.name, self.classes, self.image_size = "fixed", ["broken", "nest"], 200
-
-    def _detect_boxes(self, image):
-        return Detections(np.array([[10.0, 10, 50, 50], [60, 10, 90, 50]]), np.array([0.9, 0.8]), np.array([0, 1]))
+FIXED_BOXES = Detections(np.array([[10.0, 10, 50, 50], [60, 10, 90, 50]]), np.array([0.9, 0.8]), np.array([0, 1]))
+FIXED_PREDICTOR = Predictor("fixed", ["broken", "nest"], 200, [0, 0], lambda image: FIXED_BOXES, 200)
 
 
 def build_coco(image_ids, category_id=5):
@@ -142,7 +136,7 @@ def roboflow_dataset():
 
 
 def test_each_file_of_a_dataset_gets_its_own_results(roboflow_dataset):
-    predict_images(FixedPredictor(), "data", "out", copy_images=True)
+    predict_images(FIXED_PREDICTOR, "data", "out", copy_images=True)
     assert read_image_ids() == {"new/1.jpg": 2, "1.jpg": 1, "2.jpg": 0, "valid/1.jpg": 3}
     for split, name in dict(train="results.json", valid="results-valid-_annotations.coco.json").items():
         assert compute_map50(f"data/{split}/_annotations.coco.json", f"out/coco/{name}") == pytest.approx(100)
@@ -154,9 +148,9 @@ def test_each_file_of_a_dataset_gets_its_own_results(roboflow_dataset):
 def test_namesake_of_a_listed_image_gets_no_id_of_it():
     files = {"images/1.jpg": None, "new/1.jpg": None, "annotations/all.json": build_coco({"1.jpg": 77})}
     write_files(Path("data"), files)
-    predict_images(FixedPredictor(), "data/images/1.jpg", "out")
+    predict_images(FIXED_PREDICTOR, "data/images/1.jpg", "out")
     assert read_image_ids() == {"1.jpg": 77}
-    predict_images(FixedPredictor(), "data/new", "out")
+    predict_images(FIXED_PREDICTOR, "data/new", "out")
     assert read_image_ids() == {"1.jpg": 1}
     assert not Path("out/coco/results.json").exists()
 
@@ -166,12 +160,12 @@ def test_named_file_with_string_ids_and_foreign_paths():
     write_files(
         Path("x/y"), {"truth.json": build_coco({"../../1.jpg": "first"}), "other.json": build_coco({"3.jpg": 1})}
     )
-    predict_images(FixedPredictor(), "a/b/images", "out", annotations="x/y/truth.json", copy_images=True)
+    predict_images(FIXED_PREDICTOR, "a/b/images", "out", annotations="x/y/truth.json", copy_images=True)
     assert read_image_ids() == {"../../1.jpg": "first", "2.jpg": "1"}
     assert sorted(path.name for path in Path("out/coco/images").iterdir()) == ["1.jpg", "2.jpg"]
     assert compute_map50("x/y/truth.json", "out/coco/results.json") == pytest.approx(100)
     with pytest.raises(InputError, match=r"other\.json: is not a COCO file that lists any of the images"):
-        predict_images(FixedPredictor(), "a/b/images", "out", annotations="x/y/other.json")
+        predict_images(FIXED_PREDICTOR, "a/b/images", "out", annotations="x/y/other.json")
 
 
 @pytest.mark.parametrize(
@@ -192,7 +186,7 @@ def test_boxes_are_in_the_frame_of_the_users_file(orientation, declared_wh, expe
     truth["images"][0].update(width=declared_wh[0], height=declared_wh[1])
     truth["annotations"][0]["bbox"] = expected_xywh
     write_files(Path("data"), {"truth.json": truth})
-    predict_images(FixedPredictor(), "data", "out", size_mismatch=size_mismatch)
+    predict_images(FIXED_PREDICTOR, "data", "out", size_mismatch=size_mismatch)
     assert read_json("out/coco/results.json")[0]["bbox"] == expected_xywh
     assert read_json("out/coco/annotations.json")["annotations"][0]["bbox"] == expected_xywh
     [record] = read_annotations(Path("data"), policy=dict(size_mismatch=size_mismatch or "rescale")).records

@@ -1,3 +1,4 @@
+import json
 import shutil
 from itertools import product
 from pathlib import Path
@@ -9,7 +10,8 @@ import torch
 from helpers import read_error_line, run_insulator, run_train
 from stored_formats.fixtures import FIXTURE_DIRECTORY
 
-from insulator_inspect import Inspector
+from insulator_inspect import InputError, Inspector
+from insulator_inspect.inference.backends import _get_openvino_core
 from insulator_inspect.inference.model_info import BUNDLED_MODEL
 from insulator_inspect.inference.onnx_detector import OnnxDetector
 from insulator_inspect.io.images import read_image
@@ -27,6 +29,18 @@ def run_export(run, *options, out="model.onnx"):
 def read_batch_axis(path):
     axis = onnx.load(path).graph.input[0].type.tensor_type.shape.dim[0]
     return axis.dim_param or axis.dim_value
+
+
+def check_static_shape(path):
+    """Assert that OpenVINO compiles the graph at a fixed shape, with the outputs of the dynamic one."""
+    pixels, core = np.random.default_rng(0).integers(256, size=(1, 64, 96, 3), dtype=np.uint8), _get_openvino_core()
+    model = core.read_model(path)
+    model.reshape(list(pixels.shape))
+    assert all(output.partial_shape.is_static for output in model.outputs)
+    outputs = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(pixels)
+    expected_outputs = OnnxDetector(Path(path), "onnxruntime").backend(pixels)
+    for output, expected in zip(outputs.values(), expected_outputs, strict=True):
+        np.testing.assert_allclose(output, expected, atol=0.1 * np.abs(expected).max())
 
 
 def test_ac_yolo_exports_to_one_file_that_inspects(finished_run, synthetic_dataset):
@@ -67,6 +81,7 @@ def test_bundled_checkpoint_fine_tunes_and_exports_in_int8(synthetic_dataset):
     assert run_export(Path("run"), "--int8") == 0
     assert OnnxDetector(Path("model.onnx")).info.weights == "int8"
     assert sum(node.op_type == "QuantizeLinear" for node in onnx.load("model.onnx").graph.node) > 30
+    check_static_shape("model.onnx")
 
 
 def test_graph_that_fails_verification_is_not_written(finished_run, monkeypatch, capsys):
@@ -106,6 +121,23 @@ def test_roles_are_never_guessed(finished_run, capsys):
     assert "['x']" in read_error_line(capsys)
     assert run_insulator("export", "ac_yolo_s", "odd.pth", "--out", "model.onnx", "--defect-class", "X") == 0
     assert OnnxDetector(Path("model.onnx")).info.roles["x"] == "defect"
+
+
+def test_model_with_no_insulator_or_defect_needs_no_roles(stored_files):
+    checkpoint = read_checkpoint("run/best.pth")
+    derived_config = checkpoint["meta"]["fitted"]
+    rename = dict(zip(derived_config["classes"], ["car", "bus", "van"], strict=True))
+    derived_config.update(rename=rename, classes=list(rename.values()), roles=dict.fromkeys(rename.values()))
+    del checkpoint["meta"]["thresholds"]
+    write_checkpoint(Path("run/best.pth"), checkpoint)
+    data_options = ["--data", "split", "--rename", *map("=".join, rename.items())]
+    assert run_export(Path("run"), *data_options, "--nms", out="plain.onnx") == 0
+    assert [output.name for output in onnx.load("plain.onnx").graph.output] == ["boxes", "scores", "labels"]
+    check_static_shape("plain.onnx")
+    assert run_insulator("test", "plain.onnx", *data_options, "--work-dir", "scores") == 0
+    assert json.loads(Path("scores/metrics.json").read_text())["modes"]["fast"]["mAP50"] > 30
+    with pytest.raises(InputError, match="every image would pass"):
+        Inspector("plain.onnx")
 
 
 def test_other_detectors_are_refused(synthetic_dataset, capsys):

@@ -13,23 +13,22 @@ from insulator_inspect.structures.detections import Detections
 from insulator_inspect.utils.errors import InputError
 from insulator_plugin.apis import TrainedDetector, checkpoint_predictor, load_predictor, predict, predict_images
 from insulator_plugin.apis.predict import FORMATS
-from insulator_plugin.apis.predictors import Predictor
+from insulator_plugin.apis.predictor import Predictor
 from insulator_plugin.datasets.annotations.reading import read_annotations
 
 MODEL = ["run/config.py", "run/best.pth"]
 
 
-class RandomPredictor(Predictor):
+def build_random_predictor():
     """Seeded boxes, of which some extend beyond the image."""
+    rng = np.random.default_rng(0)
 
-    def __init__(self):
-        self.name, self.classes, self.image_size = "random", ["broken", "绝缘子"], 64
-        self.rng = np.random.default_rng(0)
+    def detect_objects(image):
+        count = rng.integers(5)
+        xyxy = np.sort(rng.uniform(-0.1, 1.1, (count, 2, 2)), 1) * image.size_wh
+        return Detections(xyxy.reshape(-1, 4), rng.random(count), rng.integers(2, size=count))
 
-    def _detect_boxes(self, image):
-        count = self.rng.integers(5)
-        xyxy = np.sort(self.rng.uniform(-0.1, 1.1, (count, 2, 2)), 1) * image.shape[1::-1]
-        return Detections(xyxy.reshape(-1, 4), self.rng.random(count), self.rng.integers(2, size=count))
+    return Predictor("random", ["broken", "绝缘子"], 64, [0, 0], detect_objects, 64)
 
 
 @pytest.mark.parametrize(("model", "tolerance_px"), [(MODEL, 0.01), (["model.onnx"], 0.5)], ids=["checkpoint", "onnx"])
@@ -59,7 +58,7 @@ def test_annotations_round_trip_through_the_dataset_reader(annotation_format):
         size_wh = (1600, 900) if name == "large.jpg" else (200, 100)
         write_image(Path("images", name), create_texture(seed, size_wh), orientation=6 if "rotated" in name else None)
     predictions, errors = predict_images(
-        RandomPredictor(), "images", "out", formats=[annotation_format], copy_images=True, draw_size=100
+        build_random_predictor(), "images", "out", formats=[annotation_format], copy_images=True, draw_size=100
     )
     annotations = read_annotations(Path("out", annotation_format))
     assert (errors, annotations.issues, len(predictions), len(annotations.records)) == ({}, [], 6, 6)
@@ -131,10 +130,10 @@ def test_decoding_inference_and_writing_overlap(monkeypatch):
 
     for index in range(40):
         write_image(Path(f"images/{index:02}.jpg"))
-    predictor = RandomPredictor()
+    predictor = build_random_predictor()
     monkeypatch.setattr(predict, "get_cpu_count", lambda: 1)
     monkeypatch.setattr(predict, "encode_image", wait_in_call(predict.encode_image, 0))
-    monkeypatch.setattr(predictor, "_detect_boxes", wait_in_call(predictor._detect_boxes, 3))
+    monkeypatch.setattr(predictor, "detect", wait_in_call(predictor.detect, 3))
     monkeypatch.setattr(predict, "decode_image", wait_in_call(predict.decode_image, 6))
     assert len(predict_images(predictor, "images", "out").predictions) == 40
 
@@ -160,10 +159,10 @@ def test_invalid_input_is_refused(arguments, message, stored_files, capsys):
 
 def test_repeat_deletes_only_its_own_files():
     write_files(Path("images"), {"day1/a.jpg": None, "day2/b.jpg": None})
-    predict_images(RandomPredictor(), "images", "out", formats=FORMATS, copy_images=True)
+    predict_images(build_random_predictor(), "images", "out", formats=FORMATS, copy_images=True)
     user_names = ["yolo/.git/HEAD", "yolo/labels/day1/c.txt", "coco/work_dirs/a.pth", "drawn/Thumbs.db", "labelme/x.md"]
     write_files(Path("out"), dict.fromkeys(user_names, "mine"))
-    predict_images(RandomPredictor(), "images/day2", "out", formats=FORMATS)
+    predict_images(build_random_predictor(), "images/day2", "out", formats=FORMATS)
     own_names = ["coco/annotations.json", "drawn/b.jpg", "labelme/b.json", "yolo/classes.txt", "yolo/labels/b.txt"]
     names = [path.relative_to("out").as_posix() for path in Path("out").glob("*/**/*") if path.is_file()]
     assert sorted(names) == sorted(user_names + own_names)
@@ -172,7 +171,7 @@ def test_repeat_deletes_only_its_own_files():
 
 def test_class_list_of_a_users_label_file_is_not_replaced():
     write_files(Path("images"), {"a.jpg": None})
-    predictor = RandomPredictor()
+    predictor = build_random_predictor()
     predict_images(predictor, "images", "out", formats=["yolo"])
     files = read_tree(write_files(Path("out"), {"yolo/labels/mine.txt": "0 0.5 0.5 0.1 0.1\n"}))
     predictor.classes.reverse()
@@ -185,7 +184,7 @@ def test_each_output_name_means_one_image(caplog):
     widths = {"a.jpg": 100, "a.png": 110, "a_2.jpg": 120, "b .jpg": 130}
     for name, width in widths.items():
         write_image(Path("images", name), create_texture(0, (width, 50)))
-    predict_images(RandomPredictor(), "images", "out", formats=FORMATS)
+    predict_images(build_random_predictor(), "images", "out", formats=FORMATS)
     stems = sorted(path.stem for path in Path("out/yolo/labels").iterdir())
     assert stems == ["a", "a_2", "a_3", "b "]
     assert [json.loads(Path(f"out/labelme/{stem}.json").read_text())["imageWidth"] for stem in stems] == [

@@ -9,9 +9,11 @@ import torch
 from helpers import call_at_step, run_insulator, run_train
 
 from insulator_inspect import Inspector
+from insulator_inspect.inference import disc_decoding
 from insulator_plugin.apis import TrainedDetector
 from insulator_plugin.engine.checkpoint import read_checkpoint
 from insulator_plugin.engine.hooks.disc_retention import has_disc_branch
+from insulator_plugin.engine.multiscale import build_multiscale_detector
 
 LOG_EVERY_STEP = ["default_hooks.logger.interval=1"]
 
@@ -52,15 +54,17 @@ def test_fine_tuning_without_labels_distills_the_initial_branch_also_after_a_res
     assert has_disc_branch(last["state_dict"]) and "disc_teacher_state_dict" not in read_checkpoint("run/best.pth")
 
 
-def test_export_has_the_disc_map_and_inspection_gives_strings(disc_run, synthetic_dataset):
+def test_export_has_the_disc_map_and_inspection_gives_strings(disc_run, synthetic_dataset, monkeypatch):
     assert run_insulator("export", disc_run / "config.py", disc_run / "best.pth", "--out", "model.onnx") == 0
-    inspector, model = (
-        Inspector("model.onnx", min_score=0),
-        TrainedDetector.load("inspector_slim", disc_run / "best.pth").model,
-    )
+    detector = TrainedDetector.load("inspector_slim", disc_run / "best.pth")
+    inspector, model = Inspector("model.onnx", min_score=0), detector.model
     pixels = np.random.default_rng(0).integers(256, size=(1, 64, 96, 3), dtype=np.uint8)
     inputs = model.data_preprocessor(dict(inputs=torch.from_numpy(pixels).permute(0, 3, 1, 2), data_samples={}))
     expected = model.bbox_head.disc_branch(model.extract_feat(inputs["inputs"])[0]).detach()
     np.testing.assert_allclose(inspector.detector.backend(pixels)[2], expected, atol=0.05)
     boxes = inspector.inspect(next(synthetic_dataset.rglob("*.jpg")))["boxes"]
     assert {(box["role"], "strings" in box) for box in boxes} == {("insulator", True), ("defect", False)}
+
+    monkeypatch.setattr(disc_decoding, "MIN_DISC_SCORE", 0.001)  # the branch has had four steps
+    [found] = build_multiscale_detector(model, detector.derived_config).detect_batch(pixels)
+    assert np.abs(found.discs.points - inspector.detector(pixels[0]).discs.points[0]).min() < 0.5

@@ -43,7 +43,7 @@ def compute_disc_loss(disc_map: Tensor, targets: Tensor) -> Tensor:
 class DiscYOLOv8Head(StaticYOLOv8Head):
     """``StaticYOLOv8Head`` with ``disc_branch``, which maps the finest level to a disc map at stride 4.
 
-    The branch runs only in training and in an exported graph, so ``forward`` and ``predict`` are the parent's.
+    Its users call the branch themselves, so ``forward`` and ``predict`` are the parent's.
 
     Args:
         disc_channels: The hidden channels of the branch.
