@@ -62,8 +62,10 @@ def evaluate_onnx_model(
             build_sample(record, prediction, info.classes, info.multi_labels)
             for record, prediction in zip(records, predictions, strict=True)
         ]
-        thresholds = [info.get_thresholds(mode)[name] for name in info.classes]
-        alarm_rates = compute_alarm_rates(samples, is_defective, thresholds, info.flag_rule)
+        alarm_rates = {}
+        if info.get_labels_with_role("defect"):
+            thresholds = [info.get_thresholds(mode)[name] for name in info.classes]
+            alarm_rates = compute_alarm_rates(samples, is_defective, thresholds, info.flag_rule)
         metrics_by_mode[mode] = {**compute_ap_with_intervals(samples, info.classes, duplicate_ids), **alarm_rates}
         seen_datasets = get_training_datasets(model_path) or info.seen_datasets
         leaked_paths = find_leaked_images(annotations, groups.group_ids, split, seen_datasets)

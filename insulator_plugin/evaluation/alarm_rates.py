@@ -28,7 +28,7 @@ def compute_alarm_rates(
     matches = [all_matches[label].drop_ignored() for label in rule.defect_labels]
     true_positive_count = sum(int(class_matches.is_true_positive[0].sum()) for class_matches in matches)
     gt_count = sum(int(class_matches.gt_counts.sum()) for class_matches in matches)
-    image_indices = np.concatenate([np.zeros(0, int), *(class_matches.image_indices for class_matches in matches)])
+    image_indices = np.concatenate([class_matches.image_indices for class_matches in matches])
     box_counts = np.bincount(image_indices, minlength=len(samples))
     false_positive_count = int(box_counts.sum()) - true_positive_count
     is_flagged = np.array([rule.find_counted_defects(sample.detections).any() for sample in samples])

@@ -57,6 +57,6 @@ def fold_preprocessing(model: onnx.ModelProto, preprocessor: Any) -> None:
     ]
     new_nodes += [node for node in graph.node if node.output != convolution.output]
     graph.initializer.extend(
-        numpy_helper.from_array(np.ascontiguousarray(array), name) for name, array in new_constants.items()
+        numpy_helper.from_array(array.astype(np.float32), name) for name, array in new_constants.items()
     )
     _set_used_nodes(graph, new_nodes)

@@ -135,7 +135,7 @@ def test_model_with_no_insulator_or_defect_needs_no_roles(stored_files):
     assert [output.name for output in onnx.load("plain.onnx").graph.output] == ["boxes", "scores", "labels"]
     check_static_shape("plain.onnx")
     assert run_insulator("test", "plain.onnx", *data_options, "--work-dir", "scores") == 0
-    assert json.loads(Path("scores/metrics.json").read_text())["modes"]["fast"]["mAP50"] > 30
+    assert json.loads(Path("scores/metrics.json").read_text())["modes"]["fast"]["mAP50"][0] > 30
     with pytest.raises(InputError, match="every image would pass"):
         Inspector("plain.onnx")
 
