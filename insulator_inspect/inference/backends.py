@@ -50,6 +50,8 @@ class InferenceBackend(Protocol):
 @cache
 def _get_openvino_core() -> Any:
     """Return the process-wide ``Core``. Destroying the last one unloads the CPU plugin while threads still use it."""
+    # Streams share compiled kernels only through this cache. Its default of 1024 holds those of under 20 input shapes.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
     import openvino
 
     # The first use of a tensor's data releases the GIL under a C++ lock. Two threads that do so at once deadlock.
