@@ -13,9 +13,11 @@ from mmengine.runner import Runner
 from insulator_inspect.utils.errors import InputError
 
 from ..compat.config_bases import CONFIG_DIRECTORY, list_shipped_configs
+from ..compat.custom_imports import MODULE_DIRECTORIES_KEY
 from ..engine.derived_config import find_gain_scaled_heads
 from ..engine.loss_weights import mark_default_weights
 from ..engine.migration import migrate_run_config
+from ..engine.stock_models import adapt_stock_model
 from ..engine.train_loop import ScheduledTrainLoop
 
 __all__ = ["CONFIG_DIRECTORY", "SETTINGS", "list_shipped_configs", "load_config"]
@@ -25,7 +27,7 @@ SETTINGS = {
     *inspect.signature(Runner).parameters,
     *("model_wrapper_cfg", "find_unused_parameters", "sync_bn", "activation_checkpointing", "efficient_conv_bn_eval"),
     *("custom_imports", "runner_type", "image_size", "from_scratch", "precision", "cache_mb", "loss_gains", "fitted"),
-    "compile",
+    *("compile", MODULE_DIRECTORIES_KEY),
 }
 ADJUSTABLE_SETTINGS = ("precision", "cache_mb")  # a resume may change these
 RUN_SELECTORS = ("resume", "work_dir")  # these keys select the run, and do not configure it
@@ -45,6 +47,12 @@ def _read_config(name: str | Path) -> Config:
         raise InputError(f"{name}: no such config file; the shipped ones are {', '.join(list_shipped_configs())}")
     try:
         return Config.fromfile(path)
+    except ImportError as error:
+        cause: BaseException = error
+        while isinstance(cause.__context__, ImportError):  # MMEngine wraps it twice, and lists all of sys.path
+            cause = cause.__context__
+        hint = "; put your module beside the config" if isinstance(cause, ModuleNotFoundError) else ""
+        raise InputError(f"{path}: cannot be loaded ({cause}){hint}") from error
     except Exception as error:  # a config is a program, and can raise anything
         raise InputError(f"{path}: cannot be loaded ({type(error).__name__}: {error})") from error
 
@@ -97,6 +105,7 @@ def load_config(config: str | Path | Config, options: Mapping[str, Any] | None =
     if loaded.get("runner_type") != "InsulatorRunner":
         raise InputError(f"{filename}: does not inherit a shipped config; run it with mmyolo's or mmdet's own script")
     migrate_run_config(loaded)
+    adapt_stock_model(loaded)
     settings = select_settings(loaded)
     cfg = Config(
         settings, cfg_text=filename, filename=filename

@@ -33,8 +33,15 @@ torch.serialization.add_safe_globals(
 )
 
 
+def is_url(path: str | Path) -> bool:
+    """Return whether ``path`` is a URL, as the ``load_from`` of some stock configs is."""
+    return str(path).startswith(("https://", "http://"))
+
+
 def load_weights_only(path: str | Path) -> Any:
-    """Load tensors and plain values onto the CPU."""
+    """Load tensors and plain values onto the CPU. A URL is downloaded once, into torch's cache."""
+    if is_url(path):
+        return torch.hub.load_state_dict_from_url(str(path), map_location="cpu", weights_only=True)
     return torch.load(path, map_location="cpu", weights_only=True)
 
 

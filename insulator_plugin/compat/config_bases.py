@@ -16,6 +16,7 @@ SHIPPED_HASHES_FILE = "shipped_hashes.json"  # in a checkout, users keep their o
 
 _get_stock_path, _read_stock_file = Config._get_cfg_path, Config._file2dict
 _bases_by_file: dict[Path, list[Path]] = {}  # as of each file's latest load
+_open_files: list[Path] = []  # the files that are being read, each a base of the one before it
 
 
 def list_shipped_configs() -> dict[str, Path]:
@@ -74,9 +75,21 @@ def _record_base_path(cfg_path: str, filename: str) -> tuple[str, str | None]:
     return path, scope
 
 
+def _names_recipe(path: Path) -> bool:
+    return any(Path(base).stem in ("recipe", "recipe_416") for base in Config._get_base_files(str(path)))
+
+
 def _read_file(filename: str, *args: Any, **kwargs: Any) -> tuple[dict, str, dict]:
-    _bases_by_file.pop(Path(filename).resolve(), None)
-    return _read_stock_file(filename, *args, **kwargs)
+    path = Path(filename).resolve()
+    _bases_by_file.pop(path, None)
+    _open_files.append(path)
+    try:
+        settings, text, environment = _read_stock_file(filename, *args, **kwargs)
+    finally:
+        _open_files.pop()
+    if "image_size" in settings and is_toolbox_config(path) and _open_files and _names_recipe(_open_files[-1]):
+        del settings["image_size"]  # a helper variable there. MMEngine refuses two bases that share a key
+    return settings, text, environment
 
 
 Config._get_cfg_path = staticmethod(_record_base_path)  # type: ignore[method-assign]

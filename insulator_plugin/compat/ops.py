@@ -1,14 +1,17 @@
-"""A substitute for ``mmcv._ext``, in which torchvision implements NMS, RoIAlign and focal loss.
+"""A substitute for ``mmcv._ext``, in which torch implements NMS, RoIAlign, focal loss and deformable attention.
 
 The signatures are those of mmcv's C++ functions, which write their results into a tensor that the caller owns.
 """
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 from torchvision import ops
+
+_DEFORMABLE_OPS = "insulator_plugin.compat.deformable_ops"
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
@@ -70,12 +73,42 @@ def sigmoid_focal_loss_backward(
         grad_input.copy_(torch.autograd.grad(loss.sum(), logits)[0])
 
 
+def ms_deform_attn_forward(
+    value: Tensor, spatial_shapes: Tensor, level_starts: Tensor, locations: Tensor, weights: Tensor, im2col_step: int
+) -> Tensor:
+    """Return (B, queries, channels) by mmcv's own PyTorch version, which mmcv itself uses only on a CPU."""
+    from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch  # it imports this module
+
+    return multi_scale_deformable_attn_pytorch(value, spatial_shapes, locations, weights)
+
+
+def ms_deform_attn_backward(
+    value: Tensor,
+    spatial_shapes: Tensor,
+    level_starts: Tensor,
+    locations: Tensor,
+    weights: Tensor,
+    grad_output: Tensor,
+    *grad_inputs: Tensor,
+    im2col_step: int,
+) -> None:
+    """Write the gradients with respect to ``value``, ``locations`` and ``weights`` into ``grad_inputs``."""
+    with torch.enable_grad():
+        value, locations, weights = (tensor.detach().requires_grad_() for tensor in (value, locations, weights))
+        output = ms_deform_attn_forward(value, spatial_shapes, level_starts, locations, weights, im2col_step)
+        gradients = torch.autograd.grad(output, (value, locations, weights), grad_output.to(output.dtype))
+    for grad_input, gradient in zip(grad_inputs, gradients, strict=True):
+        grad_input.copy_(gradient)
+
+
 def _raise_missing_op(op: str) -> NoReturn:
     raise NotImplementedError(f"The mmcv op {op} needs compiled mmcv, and this environment has mmcv-lite.")
 
 
 def __getattr__(name: str) -> Callable[..., NoReturn]:
-    """Return a stub that raises when called. mmcv looks up every op on import."""
+    """Return a deformable convolution, or a function that raises when called. mmcv looks up every op on import."""
     if name.startswith("__"):
         raise AttributeError(name)
+    if "deform_conv_" in name:  # imported on the call, since importing the plugin imports this module
+        return lambda *args, **kwargs: getattr(import_module(_DEFORMABLE_OPS), name)(*args, **kwargs)
     return lambda *args, **kwargs: _raise_missing_op(name)

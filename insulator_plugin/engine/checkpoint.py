@@ -3,6 +3,7 @@
 import pickle
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
+from urllib.error import URLError
 
 import torch
 from torch import nn
@@ -10,7 +11,7 @@ from torch import nn
 from insulator_inspect.utils.errors import InputError, OperationFailedError
 from insulator_inspect.utils.files import write_atomically
 
-from ..compat.checkpoints import load_weights_only
+from ..compat.checkpoints import is_url, load_weights_only
 from ..model_zoo import resolve_checkpoint
 from .derived_config import remove_local_paths
 
@@ -117,7 +118,11 @@ def is_shared_checkpoint(path: Path) -> bool:
 def read_checkpoint(path: str | Path) -> Checkpoint:
     """Read our checkpoint, a toolbox's, a bare state dict, or a shipped one by name, without running code from it."""
     try:
-        content = load_weights_only(resolve_checkpoint(path))
+        content = load_weights_only(path if is_url(path) else resolve_checkpoint(path))
+    except URLError as error:
+        raise InputError(
+            f"{path}: cannot be downloaded ({error}). Give a file as --weights, or --from-scratch"
+        ) from error
     except (FileNotFoundError, IsADirectoryError) as error:
         raise InputError(f"{path}: no such checkpoint file") from error
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, ValueError, LookupError) as error:

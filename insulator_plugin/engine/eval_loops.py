@@ -41,15 +41,15 @@ def _reuse_features(model: Any, inputs: torch.Tensor) -> Iterator[None]:
 
 
 def _compute_loss(model: Any, inputs: torch.Tensor, samples: list[DetDataSample]) -> torch.Tensor:
-    head_module = getattr(getattr(model, "bbox_head", None), "head_module", None)
-    # YOLOv8's head returns what its loss needs only while this flag is set. Its layers stay in eval mode.
-    if head_module is not None:
-        head_module.training = True
+    head_module = getattr(getattr(model, "bbox_head", None), "head_module", model)
+    # DINO, and the heads of YOLOv6 and YOLOv8, return what their losses need only while their own flag is set.
+    # Their layers stay in eval mode.
+    was_training = model.training
+    model.training = head_module.training = True
     try:
         return model.parse_losses(model.loss(inputs, [_scale_to_input(sample) for sample in samples]))[0]
     finally:
-        if head_module is not None:
-            head_module.training = model.training
+        model.training = head_module.training = was_training
 
 
 def predict_with_loss(model: Any, image_batch: dict) -> tuple[list[DetDataSample], torch.Tensor]:

@@ -5,11 +5,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from mmdet.models.dense_heads import RetinaHead, SSDHead, YOLOV3Head
+from mmdet.models.dense_heads import DeformableDETRHead, RetinaHead, SSDHead, YOLOV3Head
+from mmdet.models.layers import CdnQueryGenerator
 from mmdet.models.roi_heads import BBoxHead
 from mmengine.config import Config
 from mmengine.registry import MODELS, DefaultScope
-from mmyolo.models.dense_heads import YOLOv5HeadModule, YOLOv7HeadModule, YOLOv8HeadModule, YOLOXHeadModule
+from mmyolo.models.dense_heads import (
+    PPYOLOEHeadModule,
+    RTMDetSepBNHeadModule,
+    YOLOv5HeadModule,
+    YOLOv6HeadModule,
+    YOLOv7HeadModule,
+    YOLOv8HeadModule,
+    YOLOXHeadModule,
+)
 from torch import Tensor, nn
 
 from insulator_inspect.structures.roles import normalize_class_name
@@ -40,6 +49,11 @@ CLASS_LAYOUTS = (
     ClassLayout(YOLOv5HeadModule, r"convs_pred\.\d+\.(weight|bias)", leading=5, trains_single_class=False),
     ClassLayout(YOLOv8HeadModule, r"cls_preds\.\d+\.2\."),
     ClassLayout(YOLOXHeadModule, r"multi_level_conv_cls\."),
+    ClassLayout(YOLOv6HeadModule, r"cls_preds\."),
+    ClassLayout(PPYOLOEHeadModule, r"cls_preds\."),
+    ClassLayout(RTMDetSepBNHeadModule, r"rtm_cls\."),
+    ClassLayout(DeformableDETRHead, r"cls_branches\."),
+    ClassLayout(CdnQueryGenerator, r"label_embedding\."),
     ClassLayout(YOLOV3Head, r"convs_pred\.", leading=5),
     ClassLayout(RetinaHead, r"retina_cls\."),
     ClassLayout(SSDHead, r"cls_convs\.\d+\.0\.(weight|bias)", trailing=1),

@@ -41,6 +41,7 @@ from .migration import migrate_run_config
 from .model_wrappers import unwrap_model
 from .precision import OPTIM_WRAPPER_TYPES, choose_precision, disable_malloc_trim, optimize_model
 from .settings import select_scheduler_hook
+from .stock_models import adapt_stock_model
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +66,7 @@ class InsulatorRunner(Runner):
         """Build from a config, which may be one that an earlier release stored."""
         cfg = copy.deepcopy(cfg)
         migrate_run_config(cfg)
+        adapt_stock_model(cfg)
         remove_unused_initializers(cfg)
         select_scheduler_hook(cfg)
         return super().from_cfg(cfg)

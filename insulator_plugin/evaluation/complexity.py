@@ -15,6 +15,8 @@ def count_parameters(model: nn.Module) -> int:
 @torch.no_grad()
 def count_flops(model: nn.Module, image_size: int) -> int:
     """Count twice the multiply-adds of convolutions, linear layers and attention, for one square input."""
+    divisor = getattr(getattr(model, "data_preprocessor", None), "pad_size_divisor", 1)
+    image_size += -image_size % divisor
     shapes = dict.fromkeys(("img_shape", "ori_shape", "pad_shape", "batch_input_shape"), (image_size, image_size))
     inputs = torch.rand(1, 3, image_size, image_size, generator=torch.Generator().manual_seed(0))
     # The counter has no formula for the fused CPU attention kernel. The math backend uses plain matrix products.

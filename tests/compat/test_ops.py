@@ -2,8 +2,9 @@ import pytest
 import torch
 from helpers import run_python
 from mmcv import _ext, ops
+from mmcv.ops.multi_scale_deform_attn import MultiScaleDeformableAttnFunction, multi_scale_deformable_attn_pytorch
 from mmdet.models.losses.focal_loss import py_sigmoid_focal_loss
-from torchvision.ops import roi_align
+from torchvision.ops import deform_conv2d, roi_align
 
 from insulator_plugin.compat import ops as substitute_ops
 
@@ -28,8 +29,7 @@ def test_roi_align_and_its_gradient():
     features = torch.randn(2, 4, 9, 9, generator=torch.Generator().manual_seed(0), requires_grad=True)
     rois = torch.tensor([[0, 1.0, 2, 12, 15], [1, 0, 0, 8, 6]])
     actual, expected = ops.RoIAlign(3, 0.5)(features, rois), roi_align(features, rois, 3, 0.5, 0, True)
-    torch.testing.assert_close(actual, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(out.square().sum(), features)[0] for out in (actual, expected)))
+    assert_same_values_and_gradients(actual, expected, features)
 
 
 def test_focal_loss_and_its_gradient():
@@ -40,6 +40,29 @@ def test_focal_loss_and_its_gradient():
     substitute_ops.sigmoid_focal_loss_backward(logits, labels, torch.empty(0), gradient, gamma=2, alpha=0.25)
     torch.testing.assert_close(loss, expected)
     torch.testing.assert_close(gradient, torch.autograd.grad(expected.sum(), logits)[0])
+
+
+def assert_same_values_and_gradients(actual, expected, inputs):
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(out.square().sum(), inputs) for out in (actual, expected)))
+
+
+def test_deformable_convolutions_and_their_gradients():
+    shapes = (2, 4, 8, 6), (2, 18, 4, 6), (3, 4, 3, 3), (2, 9, 4, 6), (3,)
+    x, offset, weight, mask, bias = inputs = [torch.rand(shape, requires_grad=True) for shape in shapes]
+    expected = deform_conv2d(x, offset, weight, None, (2, 1), 1)
+    assert_same_values_and_gradients(ops.deform_conv2d(x, offset, weight, (2, 1), 1), expected, inputs[:3])
+    actual = ops.modulated_deform_conv2d(x, offset, mask, weight, bias, (2, 1), 1)
+    assert_same_values_and_gradients(actual, deform_conv2d(x, offset, weight, bias, (2, 1), 1, mask=mask), inputs)
+
+
+@lite_only
+def test_deformable_attention_as_mmcv_calls_it_on_a_gpu():
+    shapes, level_shapes = ((1, 6, 2, 4), (1, 5, 2, 1, 3, 2), (1, 5, 2, 1, 3)), torch.tensor([[2, 3]])
+    value, locations, weights = inputs = [torch.rand(shape, requires_grad=True) for shape in shapes]
+    actual = MultiScaleDeformableAttnFunction.apply(value, level_shapes, torch.zeros(1), locations, weights, 64)
+    expected = multi_scale_deformable_attn_pytorch(value, level_shapes, locations, weights)
+    assert_same_values_and_gradients(actual, expected, inputs)
 
 
 @lite_only

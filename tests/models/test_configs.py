@@ -7,6 +7,7 @@ import torch
 from mmdet.models import SSDVGG, RPNHead
 from mmengine.config import Config
 from mmengine.dataset import pseudo_collate
+from mmengine.logging import MessageHub
 from mmengine.optim import build_optim_wrapper
 from mmengine.registry import DATASETS
 from timm.models import ConvNeXt, MobileNetV3
@@ -41,6 +42,10 @@ PARAMETERS = {
     "yolox_s": {3: 8_938_456, 80: 8_968_255},
     "yolov7_l": {3: 37_207_344},
     "yolov8_s": {3: 11_136_745},
+    "yolov6_s": {3: 20_112_597},
+    "rtmdet_s": {3: 8_857_125},
+    "ppyoloe_plus_s": {3: 7_618_667},
+    "dino": {3: 47_544_177},
     "retinanet": {3: 36_371_327},
     "faster_rcnn": {3: 41_358_431},
     "ssd": {20: 26_285_486},
@@ -60,6 +65,7 @@ PARAMETERS = {
     "xu_scse_yolov4": {80: 14_963_517},
 }
 FAMILIES = "ac_yolo_s dsmh_yolov4 yolov4 xu_scse_yolov4 yolox_s yolov7_l yolov8_s retinanet faster_rcnn yolov3 ssd"
+FAMILIES += " yolov6_s rtmdet_s ppyoloe_plus_s dino"
 
 
 def build_derived_config(cfg, num_classes):
@@ -118,6 +124,13 @@ def test_each_family_steps_and_predicts(name, precision, synthetic_dataset):
     cfg = load_config(name, {"model.backbone.init_cfg": None})
     if "roi_head" in cfg.model:  # fewer RoIs
         cfg.model.train_cfg.rcnn.sampler.num = cfg.model.test_cfg.rpn.max_per_img = 16
+    if name == "dino":  # fewer layers, and still more queries than a crop has cells
+        cfg.model.encoder.num_layers = cfg.model.decoder.num_layers = 1
+        cfg.model.update(num_queries=200, backbone=dict(depth=18), neck=dict(in_channels=[128, 256, 512]))
+    if name == "yolov6_s":
+        for part in (cfg.model.backbone, cfg.model.neck, cfg.model.bbox_head.head_module):
+            part.widen_factor = 0.125
+    MessageHub.get_current_instance().update_info("epoch", 0)  # YOLOv6 and PP-YOLOE choose their assigner by it
     classes, size = (synthetic_dataset / "classes.txt").read_text().split(), 300 if name == "ssd" else 96
     apply_derived_config(
         cfg, replace(build_derived_config(cfg, 3), classes=classes, data_root=str(synthetic_dataset), image_size=size)

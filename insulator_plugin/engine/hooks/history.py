@@ -10,7 +10,7 @@ from mmengine.dist import get_world_size, is_main_process
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner
-from mmyolo.models.dense_heads import YOLOv5Head, YOLOXHead
+from mmyolo.models.dense_heads import PPYOLOEHead, RTMDetHead, YOLOv5Head, YOLOv6Head, YOLOXHead
 
 from insulator_inspect.utils.files import write_json
 
@@ -25,7 +25,11 @@ PLOT_INTERVAL_SECONDS = 30  # plotting takes longer than a short epoch on a GPU
 def _get_loss_scale(runner: Runner, batch_size: int) -> int:
     """Return the ratio of a batch's loss to its mean loss per image."""
     head = getattr(unwrap_model(runner), "bbox_head", None)
-    if isinstance(head, YOLOv5Head) and not isinstance(head, YOLOXHead):
+    if isinstance(head, YOLOXHead | RTMDetHead | PPYOLOEHead):
+        return 1
+    if isinstance(head, YOLOv6Head):
+        return get_world_size()
+    if isinstance(head, YOLOv5Head):
         return batch_size * get_world_size()
     return batch_size if isinstance(head, YOLOV3Head) else 1
 

@@ -1,0 +1,9 @@
+# YOLOv6-s 3.0, from scratch.
+_base_ = ["mmyolo::yolov6/yolov6_v3_s_syncbn_fast_8xb32-300e_coco.py", "../_base_/recipe.py"]
+globals().update(_base_.recipe)
+
+model = dict(
+    bbox_head=dict(head_module=dict(num_classes=3)),
+    train_cfg=dict(initial_assigner=dict(num_classes=3), assigner=dict(num_classes=3)),
+    test_cfg=dict(nms_pre=3000, nms=dict(iou_threshold=0.5)),
+)
