@@ -3,12 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
 
 from ..utils.errors import InputError
+from ..utils.files import write_atomically
 
 MAX_TITLE_LINES = 1000
 MAX_LISTED_HEADINGS = 40
@@ -25,6 +26,12 @@ def read_text(path: Path) -> str:
 def escape_formula(text: str) -> str:
     """Prefix an apostrophe to text that a spreadsheet would evaluate as a formula."""
     return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r", "'")) else text
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    """Write ``rows`` atomically, with the byte order mark that Excel needs. Text is never a formula."""
+    with write_atomically(path) as temp_path, temp_path.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file).writerows([escape_formula(c) if isinstance(c, str) else c for c in row] for row in rows)
 
 
 @lru_cache(maxsize=1024)

@@ -12,6 +12,7 @@ _MODULE_BY_NAME = {
     "TrainedDetector": "inference",
     "evaluate_checkpoint": "evaluate",
     "evaluate_onnx_model": "evaluate_onnx",
+    "evaluate_predictions": "prediction_scoring",
     "export_onnx": "export",
     "load_config": "config",
     "load_predictor": "predictor_loading",

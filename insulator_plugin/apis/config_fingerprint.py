@@ -12,6 +12,7 @@ from mmengine.config import Config
 from insulator_inspect.utils.files import hash_file
 
 from ..compat.config_bases import list_config_files, list_inherited_files, read_shipped_hashes
+from ..compat.custom_imports import MODULE_DIRECTORIES_KEY
 from ..engine import migration
 from ..engine.derived_config import find_gain_scaled_heads
 from ..engine.loss_weights import get_explicit_weights
@@ -20,7 +21,7 @@ from ..model_zoo import is_zoo_checkpoint
 from .config import ADJUSTABLE_SETTINGS, RUN_SELECTORS, expand_options, select_settings
 from .shipped_edits import hash_edited_configs
 
-_IGNORED_SETTINGS = (*ADJUSTABLE_SETTINGS, *RUN_SELECTORS, "fitted")
+_IGNORED_SETTINGS = (*ADJUSTABLE_SETTINGS, *RUN_SELECTORS, "fitted", MODULE_DIRECTORIES_KEY)
 _PATH_KEY = re.compile(r"(load_from|checkpoint|data_root)$")
 
 

@@ -1,64 +1,35 @@
 """Evaluation of one checkpoint on one split."""
 
-import hashlib
-import os
 import pickle
 import platform
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
 
 from insulator_inspect.utils.errors import InputError
-from insulator_inspect.utils.files import make_unique_stems, write_atomically, write_json
+from insulator_inspect.utils.files import make_unique_stems, write_atomically
 from insulator_inspect.utils.manifest import check_outputs, write_outputs
 from insulator_inspect.utils.parallel import map_with_progress
 
 from ..compat.device import use_device
 from ..compat.distributed import call_on_rank_0, init_distributed
-from ..datasets.annotations.structures import AnnotationSet
-from ..datasets.sources import is_synthetic
 from ..datasets.spec import DatasetSpec
-from ..datasets.splits.grouping import find_groups
-from ..datasets.splits.leakage import find_leaked_images
-from ..evaluation.bootstrap import bootstrap_map, compute_confidence_interval
 from ..evaluation.complexity import count_flops, count_parameters
 from ..evaluation.matching import (
-    NUM_COCO_IOUS,
     EvaluationSample,
     choose_thresholds,
-    match_detections,
-    summarize_metrics,
 )
 from ..evaluation.metric import convert_data_sample
-from ..evaluation.structures import CheckpointMetrics
 from ..model_zoo import is_zoo_checkpoint
 from ..models import AWDMSM
 from ..visualization.drawing import build_grid, encode_image
-from ..visualization.error_analysis import draw_comparison, plot_precision_recall, save_error_analysis
+from ..visualization.error_analysis import draw_comparison
 from .config_evaluator import build_config_evaluator
 from .inference import TrainedDetector
 from .score_files import SCORE_FILES, is_score_file
-
-
-class EvaluationResult(NamedTuple):
-    """The outcome of a test.
-
-    Attributes:
-        metrics: The content of metrics.json.
-        output_directory: The directory that contains metrics.json and the plots.
-        resampled_map50: (1000,) mAP50 on each bootstrap resample.
-        resampled_map50_95: (1000,) mAP50-95 on the same resamples.
-        images_sha256: A hash of the images' names and clusters. Results with equal hashes have paired resamples.
-    """
-
-    metrics: CheckpointMetrics
-    output_directory: Path
-    resampled_map50: np.ndarray
-    resampled_map50_95: np.ndarray
-    images_sha256: str
+from .split_scoring import DetectorDescription, EvaluationResult, get_scored_records, score_split
 
 
 def _describe_hardware(device: torch.device) -> str:
@@ -76,54 +47,26 @@ def _get_default_directory(detector: TrainedDetector, data_name: str | None, spl
     return parent / "scores" / "-".join(filter(None, parts))
 
 
-def _save_metrics(
-    detector: TrainedDetector,
-    annotations: AnnotationSet,
-    split: str,
-    samples: Sequence[EvaluationSample],
-    thresholds: Sequence[float],
-    fps: float,
-    extra_metrics: Any,
-    output_directory: Path,
-) -> EvaluationResult:
-    derived_config, classes, model = detector.derived_config, detector.derived_config.classes, detector.model
-    records = annotations.get_split(split)
-    groups = find_groups(annotations, DatasetSpec().get_roles(annotations.classes) | derived_config.roles)
-    leaked_paths = find_leaked_images(annotations, groups.group_ids, split, derived_config.seen_datasets or ())
-    unleaked = [sample for sample, record in zip(samples, records, strict=True) if record.path not in leaked_paths]
-    matches, duplicate_ids = match_detections(samples, len(classes)), groups.get_duplicate_ids(annotations, records)
-    resampled_map50 = bootstrap_map(matches, duplicate_ids)
-    resampled_map50_95 = bootstrap_map(matches, duplicate_ids, NUM_COCO_IOUS)
-    metrics: CheckpointMetrics = {
-        "name": derived_config.name,
-        "data": annotations.root.name,
-        "synthetic": is_synthetic(annotations.root),
-        "split": split,
-        **summarize_metrics(samples, classes, thresholds),
-        "mAP50_interval": compute_confidence_interval(resampled_map50),
-        "mAP50-95_interval": compute_confidence_interval(resampled_map50_95),
-        "leaked_photos": len(leaked_paths),
-        "without_leaks": summarize_metrics(unleaked, classes, thresholds) if leaked_paths and unleaked else None,
+def _describe_detector(
+    detector: TrainedDetector, data_classes: Sequence[str], thresholds: Sequence[float], extra_metrics: dict[str, Any]
+) -> DetectorDescription:
+    derived_config, model = detector.derived_config, detector.model
+    metrics = {
         "parameters": count_parameters(model),
         "size_mb": count_parameters(model) * 4 / 2**20,
         "gflops": count_flops(model, derived_config.image_size) / 1e9,
         "image_size": derived_config.image_size,
-        "fps": fps,
         "hardware": _describe_hardware(detector.device),
         "images_seen": detector.meta.get("images_seen"),
         "minutes": detector.meta.get("minutes"),
         "pretrained": derived_config.pretrained,
         "xi": [module.xi.weight.item() for module in model.modules() if isinstance(module, AWDMSM)],
-        "data_notes": [issue.replace(f"{annotations.root}{os.sep}", "") for issue in annotations.summarize_issues()],
+        **extra_metrics,
     }
-    metrics.update(extra_metrics)
-    with write_outputs(output_directory, SCORE_FILES, is_score_file, blocking=True):
-        plot_precision_recall(matches, classes, output_directory / "pr_curves.png")
-        save_error_analysis([sample.apply_thresholds(thresholds) for sample in samples], classes, output_directory)
-        write_json(output_directory / "metrics.json", metrics)
-    image_names = [annotations.get_image_name(record) for record in records]
-    images_sha256 = hashlib.sha256(ascii((image_names, duplicate_ids)).encode()).hexdigest()
-    return EvaluationResult(metrics, output_directory, resampled_map50, resampled_map50_95, images_sha256)
+    roles, seen_datasets = DatasetSpec().get_roles(data_classes) | derived_config.roles, derived_config.seen_datasets
+    return DetectorDescription(
+        derived_config.name, derived_config.classes, thresholds, roles, seen_datasets or (), metrics
+    )
 
 
 def _save_comparisons(
@@ -157,9 +100,7 @@ def evaluate_detector(
     """Evaluate a loaded detector. See ``evaluate_checkpoint`` for the arguments."""
     classes = detector.derived_config.classes
     annotations, dataset_options = detector.read_annotations(dataset_spec)
-    records = annotations.get_split(split)
-    if not any(record.boxes for record in records):
-        raise InputError(f"{annotations.root}: the {split} split has no ground-truth boxes")
+    records = get_scored_records(annotations, split)
     data_name = None if dataset_options["data_root"] == detector.derived_config.data_root else annotations.root.name
     output_directory = work_dir or _get_default_directory(detector, data_name, split, tta)
     comparison_names = [f"{stem}.jpg" for stem in make_unique_stems([record.path for record in records])]
@@ -172,7 +113,7 @@ def evaluate_detector(
     evaluator = build_config_evaluator(detector.cfg, classes, records)
     on_sample = evaluator.process_sample if evaluator else None
     data_samples, fps = detector.predict_split({**dataset_options, "split": split}, tta, on_sample)
-    extra_metrics: dict[str, object] = {"tta": True} if tta else {}
+    extra_metrics: dict[str, object] = {"fps": fps, "tta": True} if tta else {"fps": fps}
     if evaluator:
         extra_metrics["test_evaluator"] = evaluator.compute_metrics(len(data_samples))
     thresholds = detector.get_stored_thresholds()
@@ -181,7 +122,8 @@ def evaluate_detector(
 
     def save_results() -> EvaluationResult:
         samples = [convert_data_sample(sample, detector.derived_config.multi_labels) for sample in data_samples]
-        result = _save_metrics(detector, annotations, split, samples, thresholds, fps, extra_metrics, output_directory)
+        description = _describe_detector(detector, annotations.classes, thresholds, extra_metrics)
+        result = score_split(samples, description, annotations, split, output_directory)
         if show_dir:
             thresholded = [sample.apply_thresholds(thresholds) for sample in samples]
             _save_comparisons(thresholded, classes, output_directory / show_dir, comparison_names)

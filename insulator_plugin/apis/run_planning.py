@@ -11,7 +11,9 @@ from insulator_inspect.report.reading import is_report_directory
 from insulator_inspect.structures.roles import normalize_class_name
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.manifest import record_outputs
+from insulator_inspect.utils.portability import get_relative_path
 
+from ..compat.custom_imports import MODULE_DIRECTORIES_KEY, list_custom_imports, list_module_directories
 from ..datasets.annotations.coco_ids import find_main_file
 from ..datasets.annotations.structures import AnnotationSet
 from ..datasets.cache import IMAGE_CACHE
@@ -37,7 +39,7 @@ from ..engine.derived_config import (
 from ..engine.hooks.disc_retention import plan_disc_branch
 from ..engine.initial_weights import choose_anchors, prepare_initial_weights
 from ..engine.lineage import find_inherited_datasets, hash_teacher, replace_leaking_teacher
-from ..engine.run_directory import RUN_FILES, check_run_files, has_checkpoint
+from ..engine.run_directory import RUN_FILES, check_resumed_run_files, check_run_files, has_checkpoint
 from ..engine.settings import check_training_settings
 from .config_fingerprint import compute_config_fingerprint
 from .resume import plan_resumed_run
@@ -168,11 +170,21 @@ def _derive_run_config(request: TrainingRequest, overrides: dict, directory: Pat
         annotations.write_issues(directory / "data_notes.txt")
 
 
+def _record_modules(cfg: Config, directory: Path) -> None:
+    """Let the run's config.py import the user's modules, whether the run moves with them or without them."""
+    if "insulator_plugin" not in (imports := list_custom_imports(cfg)):  # the user's list replaced the recipe's
+        cfg.custom_imports = {**(cfg.get("custom_imports") or {}), "imports": ["insulator_plugin", *imports]}
+    if paths := list_module_directories(cfg):
+        relative_paths = [get_relative_path(path, directory.resolve()) for path in paths]
+        cfg[MODULE_DIRECTORIES_KEY] = [path.as_posix() for path in (*relative_paths, *paths)]
+
+
 def plan_run(request: TrainingRequest, overrides: dict) -> Config:
     """Return the config to train with. ``overrides`` are the command line's settings, which a resume may repeat."""
     cfg, directory = request.cfg, request.work_dir
     assert directory is not None, "reserve_run_directory chooses it"
     if request.continues_run:
+        check_resumed_run_files(directory)
         fingerprint = compute_config_fingerprint(cfg, overrides, request.is_from_file)
         cfg = plan_resumed_run(directory, cfg, fingerprint, request.dataset_spec, overrides)
     else:
@@ -184,5 +196,6 @@ def plan_run(request: TrainingRequest, overrides: dict) -> Config:
         if request.resume:
             logger.info("%s has no last.pth yet, so the run starts from step 0.", directory)
         _derive_run_config(request, overrides, directory)
+        _record_modules(cfg, directory)
     cfg.work_dir = str(directory.resolve())
     return cfg

@@ -3,11 +3,15 @@
 import json
 from pathlib import Path
 
-SCORE_FILES = ("metrics.json", "pr_curves.png", "confusion_matrix.png", "worst.jpg")
+from ..visualization.chart_files import is_print_file, list_chart_files
+
+SCORE_FILES = ("metrics.json", *list_chart_files("pr_curves", "confusion_matrix"), "worst.jpg")
 
 
 def is_score_file(path: Path) -> bool:
     """Recognize the output of a test that has no manifest, as that of 0.1.0, by the keys of its metrics.json."""
+    if is_print_file(path):
+        return False
     try:
         keys = set(json.loads(path.with_name("metrics.json").read_bytes()))
     except OSError, TypeError, ValueError:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..datasets.annotations.structures import ReadPolicy
 from ..datasets.spec import DatasetSpec
+from ..experiments.columns import HEADINGS_BY_COLUMN
 
 
 class _DataAction(argparse.Action):
@@ -32,6 +33,13 @@ def _parse_rename(text: str) -> tuple[str, str]:
     if not old.strip() or not new.strip():
         raise argparse.ArgumentTypeError(f"expected OLD=NEW, got '{text}'")
     return old, new
+
+
+def _parse_class_id(text: str) -> tuple[str, str]:
+    class_id, _, name = text.partition("=")
+    if not class_id.strip() or not name.strip():
+        raise argparse.ArgumentTypeError(f"expected ID=NAME, such as 0=insulator, got '{text}'")
+    return class_id.strip(), name
 
 
 def _parse_names(text: str) -> list[str]:
@@ -111,6 +119,17 @@ def add_config_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--image-size", type=int, metavar="PX", help="the long side to which images are scaled")
     parser.add_argument(
         "--cfg-options", nargs="+", action=_ConfigOptionsAction, metavar="K=V", help="settings to override"
+    )
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
+    """Add ``--columns`` and ``--prediction-classes``."""
+    repeatable: dict[str, Any] = dict(nargs="+", action="extend", default=[])
+    columns_help = f"the table's columns, in order: {', '.join(HEADINGS_BY_COLUMN)}"
+    parser.add_argument("--columns", metavar="NAME", help=columns_help, **repeatable)
+    classes_help = "the class of each ID in saved predictions (default: as the data numbers them)"
+    parser.add_argument(
+        "--prediction-classes", type=_parse_class_id, metavar="ID=NAME", help=classes_help, **repeatable
     )
 
 

@@ -6,20 +6,25 @@ from pathlib import Path
 
 from insulator_inspect.utils.errors import OperationFailedError
 
+from ..experiments.columns import parse_columns
 from ..experiments.paper_tables import PAPER_TABLES
 from . import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Define the command's arguments."""
-    table_help = f"configs, the first being the baseline, or one of {', '.join(PAPER_TABLES)}, or both"
-    parser.add_argument("table", nargs="+", metavar="TABLE|CONFIG", help=table_help)
+    table_help = (
+        f"the rows, of which the first is the baseline: configs, one of {', '.join(PAPER_TABLES)}, "
+        "and another detector's COCO results or YOLO text as [NAME=]PATH"
+    )
+    parser.add_argument("table", nargs="+", metavar="TABLE|CONFIG|PREDICTIONS", help=table_help)
     parser.add_argument("--work-dir", type=Path, required=True, metavar="DIR", help="tables that share it share rows")
     parser.add_argument("--seeds", type=int, default=1, metavar="N", help="train each row with the seeds 0 to N - 1")
     parser.add_argument("--split", nargs="+", default=["test"], metavar="NAME", help="a table for each (default: test)")
     parser.add_argument("--results", type=Path, metavar="DIR", help="keep each run's metrics here, and reuse any there")
     parser.add_argument("--rows", nargs="+", metavar="CONFIG", help="train only these rows now (default: all)")
     parser.add_argument("--name", help="the name of the table's files (default: TABLE, or custom)")
+    options.add_table_options(parser)
     options.add_data_options(parser)
     options.add_training_options(parser)
     options.add_config_options(parser)
@@ -31,9 +36,9 @@ def run(args: argparse.Namespace) -> int:
     from ..compat.device import use_device
     from ..experiments.table_runner import TableRunner, define_table
 
-    table = define_table(args.table, args.name)
+    table, columns = define_table(args.table, args.name, dict(args.prediction_classes)), parse_columns(args.columns)
     dataset_spec, overrides = options.build_dataset_spec(args), options.build_config_overrides(args)
-    runner = TableRunner(table, dataset_spec, args.work_dir, args.split, overrides, args.seeds, args.results)
+    runner = TableRunner(table, dataset_spec, args.work_dir, args.split, overrides, args.seeds, args.results, columns)
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C
     try:
         with use_device(args.device):

@@ -11,9 +11,10 @@ from insulator_inspect.utils.errors import InputError, OutputLockedError
 from insulator_inspect.utils.files import lock_output_directory
 from insulator_inspect.utils.manifest import check_outputs, find_foreign_file
 
+from ..visualization.chart_files import is_print_file, list_chart_files
 from .stored_run import read_stored_run
 
-TRAINING_FILES = ("last.pth", "best.pth", "history.json", "curves.png", "batch.jpg")
+TRAINING_FILES = ("last.pth", "best.pth", "history.json", *list_chart_files("curves"), "batch.jpg")
 FINGERPRINT_FILE = "fingerprint.json"
 RUN_FILES = ("config.py", FINGERPRINT_FILE, "data_notes.txt", *TRAINING_FILES)
 
@@ -31,12 +32,17 @@ def check_run_files(directory: Path, names: Sequence[str]) -> None:
         """Return whether ``path`` is from a run of 0.1.0, which has no manifest, stopped before its first save."""
         if run is None or run.work_dir != run.directory:  # a copy of a run's config.py is the user's
             return False
-        return (
-            path.name in RUN_FILES
-            or str(path.resolve()) == run.derived_config["data_root"] != run.derived_config["source"]
-        )
+        return (path.name in RUN_FILES and not is_print_file(path)) or str(path.resolve()) == run.derived_config[
+            "data_root"
+        ] != run.derived_config["source"]
 
     check_outputs(directory, names, is_legacy_run_file)
+
+
+def check_resumed_run_files(directory: Path) -> None:
+    """Raise ``InputError`` if a run of an earlier release has a file of the user's where a resume now writes one."""
+    if not (directory / FINGERPRINT_FILE).exists():
+        check_outputs(directory, [name for name in TRAINING_FILES if is_print_file(Path(name))])
 
 
 def _iterate_default_directories(cfg: Config) -> Iterator[Path]:

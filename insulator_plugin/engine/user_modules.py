@@ -15,6 +15,7 @@ from pathlib import Path
 from mmengine.config import Config
 from mmengine.registry import Registry, root
 
+from ..compat.custom_imports import list_custom_imports
 from .derived_config import iterate_nested_dicts
 
 # These may be editable installs, which are outside site-packages.
@@ -99,8 +100,7 @@ def hash_user_modules(cfg: Config, config_paths: Iterable[Path]) -> dict[str, st
         for key, value in node.items()
         if key in ("type", "constructor", "ema_type") and isinstance(value, str)
     ]
-    components, imports = _list_components(type_names), (cfg.get("custom_imports") or {}).get("imports") or []
-    pending = {imports} if isinstance(imports, str) else set(imports)
+    components, pending = _list_components(type_names), set(list_custom_imports(cfg))
     pending |= {name for name in type_names if "." in name} | {component.__module__ for component in components}
     pending |= {name for path in config_paths for name in _list_imports(path, "")}
     digests, visited = {}, {"__main__"}

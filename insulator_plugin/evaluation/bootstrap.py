@@ -4,7 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .matching import NUM_COCO_IOUS, ClassMatches, EvaluationSample, compute_map, match_detections
+from .matching import (
+    NUM_COCO_IOUS,
+    ClassMatches,
+    EvaluationSample,
+    compute_map,
+    compute_map75,
+    compute_map_by_size,
+    match_detections,
+)
 
 RESAMPLE_COUNT = 1000
 
@@ -38,8 +46,8 @@ def compute_confidence_interval(resampled: np.ndarray) -> list[float]:
 
 def compute_ap_with_intervals(
     samples: Sequence[EvaluationSample], classes: Sequence[str], duplicate_ids: Sequence[int]
-) -> dict[str, float | list[float]]:
-    """Return ``mAP50`` and each class's ``AP50 NAME`` as [value, low, high], and ``mAP50-95`` as a value."""
+) -> dict[str, float | list[float] | None]:
+    """Return ``mAP50`` and each class's ``AP50 NAME`` as [value, low, high], and the other mAPs as values."""
     matches = match_detections(samples, len(classes))
     subsets = {"mAP50": matches}
     for name, class_matches in zip(classes, matches, strict=True):
@@ -49,4 +57,5 @@ def compute_ap_with_intervals(
         key: [compute_map(subset), *compute_confidence_interval(bootstrap_map(subset, duplicate_ids))]
         for key, subset in subsets.items()
     }
-    return {**metrics, "mAP50-95": compute_map(matches, NUM_COCO_IOUS)}
+    values = {"mAP75": compute_map75(matches), "mAP50-95": compute_map(matches, NUM_COCO_IOUS)}
+    return {**metrics, **values, **compute_map_by_size(samples, len(classes))}

@@ -17,6 +17,8 @@ from .structures import ClassMetrics, MetricsSummary
 
 RECALL_POINTS = np.linspace(0, 1, 101)
 NUM_COCO_IOUS = 10  # 0.5, 0.55, ... 0.95
+IOU_75_INDEX = 5
+AREA_RANGES = dict(mAP_small=(0, 32**2), mAP_medium=(32**2, 96**2), mAP_large=(96**2, math.inf))  # COCO's, in pixels
 DEFAULT_THRESHOLD = 0.25  # for a class that has no true positive on val
 
 
@@ -99,15 +101,20 @@ def _build_coco(samples: Sequence[EvaluationSample], num_classes: int, is_detect
     return coco
 
 
-def match_detections(samples: Sequence[EvaluationSample], num_classes: int, min_iou: float = 0.5) -> list[ClassMatches]:
+def match_detections(
+    samples: Sequence[EvaluationSample],
+    num_classes: int,
+    min_iou: float = 0.5,
+    area_range: Sequence[float] = (0, math.inf),
+) -> list[ClassMatches]:
     """Match each class greedily by COCO's rules, with its limit of 100 detections per class and image.
 
-    ``min_iou`` replaces the first of COCO's IoU thresholds.
+    ``min_iou`` replaces the first of COCO's IoU thresholds. Boxes with an area outside ``area_range`` are ignored.
     """
     with contextlib.redirect_stdout(io.StringIO()):
         ground_truth = _build_coco(samples, num_classes, is_detections=False)
         evaluator = COCOeval(ground_truth, _build_coco(samples, num_classes, is_detections=True), "bbox")
-        evaluator.params.areaRng, evaluator.params.maxDets = [[0, float("inf")]], [100]
+        evaluator.params.areaRng, evaluator.params.maxDets = [list(area_range)], [100]
         evaluator.params.iouThrs[0] = min_iou
         evaluator.evaluate()
     no_columns = np.zeros((NUM_COCO_IOUS, 0))
@@ -168,6 +175,22 @@ def compute_map(matches: Sequence[ClassMatches], num_ious: int = 1, weights: np.
     return compute_class_mean([curve.mean() for curve in curves])
 
 
+def compute_map75(matches: Sequence[ClassMatches]) -> float:
+    """Compute the mean AP at IoU 0.75, over the classes that have ground truth."""
+    curves = (compute_precision_curves(class_matches, IOU_75_INDEX + 1) for class_matches in matches)
+    return compute_class_mean([curve[IOU_75_INDEX].mean() for curve in curves])
+
+
+def compute_map_by_size(samples: Sequence[EvaluationSample], num_classes: int) -> dict[str, float | None]:
+    """Compute mAP50-95 for each of ``AREA_RANGES``. It is None for a size that has no ground truth."""
+    values = {}
+    for key, area_range in AREA_RANGES.items():
+        matches = match_detections(samples, num_classes, area_range=area_range)
+        has_ground_truth = any(class_matches.gt_counts.any() for class_matches in matches)
+        values[key] = compute_map(matches, NUM_COCO_IOUS) if has_ground_truth else None
+    return values
+
+
 def find_best_threshold(matches: ClassMatches, beta: float = 1) -> float:
     """Return the score that maximizes F-beta at IoU 0.5, midway between the last box kept and the first dropped."""
     matches = matches.drop_ignored()
@@ -203,6 +226,7 @@ def _summarize_class(matches: ClassMatches, thresholded_matches: ClassMatches, t
     return {
         "boxes": gt_count,
         "AP50": compute_map([matches]) if gt_count else None,
+        "AP75": compute_map75([matches]) if gt_count else None,
         "AP50-95": compute_map([matches], NUM_COCO_IOUS) if gt_count else None,
         "precision": 100 * true_positive_count / max(detection_count, 1) if gt_count else None,
         "recall": 100 * true_positive_count / gt_count if gt_count else None,
@@ -221,6 +245,7 @@ def summarize_metrics(
     return {
         "photos": len(samples),
         "mAP50": compute_class_mean([row["AP50"] for row in rows]),
+        "mAP75": compute_class_mean([row["AP75"] for row in rows]),
         "mAP50-95": compute_class_mean([row["AP50-95"] for row in rows]),
         "precision": compute_class_mean([row["precision"] for row in rows]),
         "recall": compute_class_mean([row["recall"] for row in rows]),

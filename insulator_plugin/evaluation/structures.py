@@ -8,6 +8,7 @@ ClassMetrics = TypedDict(
     {
         "boxes": int,
         "AP50": float | None,
+        "AP75": float | None,
         "AP50-95": float | None,
         "precision": float | None,
         "recall": float | None,
@@ -21,6 +22,7 @@ MetricsSummary = TypedDict(
     {
         "photos": int,
         "mAP50": float,
+        "mAP75": float,
         "mAP50-95": float,
         "precision": float,
         "recall": float,
@@ -29,11 +31,32 @@ MetricsSummary = TypedDict(
     },
 )
 
-_HyphenatedKeys = TypedDict("_HyphenatedKeys", {"mAP50_interval": list[float], "mAP50-95_interval": list[float]})
+_ScoreKeys = TypedDict(
+    "_ScoreKeys",
+    {
+        "mAP50_interval": list[float],
+        "mAP50-95_interval": list[float],
+        "mAP_small": float | None,
+        "mAP_medium": float | None,
+        "mAP_large": float | None,
+    },
+)
 
 
-class CheckpointMetrics(MetricsSummary, _HyphenatedKeys):
-    """The metrics of one checkpoint on one split."""
+COST_KEYS = ("parameters", "size_mb", "gflops", "image_size", "fps", "hardware", "images_seen", "minutes", "pretrained")
+
+
+class PredictionNotes(TypedDict):
+    """How a file of predictions was read."""
+
+    classes_by_id: dict[str, str]
+    images_without_boxes: int
+    min_score: float
+    has_val_thresholds: bool
+
+
+class CheckpointMetrics(MetricsSummary, _ScoreKeys):
+    """The metrics of one checkpoint on one split, or of a file of predictions, whose ``COST_KEYS`` are None."""
 
     name: str
     data: str
@@ -41,17 +64,18 @@ class CheckpointMetrics(MetricsSummary, _HyphenatedKeys):
     split: str
     leaked_photos: int
     without_leaks: MetricsSummary | None
-    parameters: int
-    size_mb: float
-    gflops: float
-    image_size: int
-    fps: float
-    hardware: str
+    parameters: int | None
+    size_mb: float | None
+    gflops: float | None
+    image_size: int | None
+    fps: float | None
+    hardware: str | None
     images_seen: int | None
     minutes: float | None
-    pretrained: bool
+    pretrained: bool | None
     xi: list[float]
     data_notes: NotRequired[list[str]]
+    predictions: NotRequired[PredictionNotes]
     tta: NotRequired[bool]
     test_evaluator: NotRequired[dict[str, float | str]]
 
@@ -70,4 +94,4 @@ class ExportedModelMetrics(TypedDict):
     healthy_photos: int
     modes: dict[str, dict[str, float | list[float] | None]]
     leaked_photos: int
-    without_leaks: dict[str, dict[str, float | list[float]]] | None  # the APs by mode, unless none or all leak
+    without_leaks: dict[str, dict[str, float | list[float] | None]] | None  # by mode, unless none or all leak

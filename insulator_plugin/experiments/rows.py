@@ -12,6 +12,7 @@ from ..apis.config import load_config
 from ..apis.evaluate import evaluate_detector
 from ..apis.inference import TrainedDetector
 from ..apis.run_fingerprint import InputFingerprint
+from ..apis.split_scoring import EvaluationResult
 from ..datasets.spec import DatasetSpec
 from ..engine.stored_run import read_stored_run
 from ..evaluation.structures import CheckpointMetrics
@@ -44,6 +45,16 @@ def format_run_name(row_name: str, seed: int) -> str:
     return f"{row_name}-seed{seed}" if seed else row_name
 
 
+def convert_to_row_metrics(result: EvaluationResult) -> RowMetrics:
+    """Return the metrics of a test, with its bootstrap values."""
+    metrics = cast(RowMetrics, result.metrics)
+    del metrics["data_notes"]  # they contain local paths
+    metrics["resampled"] = result.resampled_map50.round(2).tolist()
+    metrics["resampled_50_95"] = result.resampled_map50_95.round(2).tolist()
+    metrics["photos_sha256"] = result.images_sha256
+    return metrics
+
+
 def evaluate_run(
     directory: Path, dataset_spec: DatasetSpec, splits: Sequence[str], overrides: dict[str, Any]
 ) -> TableRow:
@@ -51,12 +62,7 @@ def evaluate_run(
     detector = TrainedDetector.load(directory / "config.py", directory / "best.pth", overrides)
     metrics_by_split = {}
     for split in splits:
-        result = evaluate_detector(detector, dataset_spec, split)
-        metrics = metrics_by_split[split] = cast(RowMetrics, result.metrics)
-        del metrics["data_notes"]  # they contain local paths
-        metrics["resampled"] = result.resampled_map50.round(2).tolist()
-        metrics["resampled_50_95"] = result.resampled_map50_95.round(2).tolist()
-        metrics["photos_sha256"] = result.images_sha256
+        metrics_by_split[split] = convert_to_row_metrics(evaluate_detector(detector, dataset_spec, split))
     history_path = directory / "history.json"
     history = json.loads(history_path.read_bytes()) if history_path.is_file() else []
     if read_stored_run(directory / "config.py") is None:  # a toolbox's run

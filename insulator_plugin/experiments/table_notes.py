@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
+from ..evaluation.matching import DEFAULT_THRESHOLD
+from ..evaluation.prediction_files import describe_score_cutoff
 from .rows import RunsByRow, format_run_name
 from .seed_statistics import MetricsByRow
 
@@ -10,12 +12,13 @@ from .seed_statistics import MetricsByRow
 def _describe_columns(rows: MetricsByRow, headings: Collection[str]) -> str:
     sentences = {
         "mAP50": "Scores are percentages. Their 95% intervals resample the tested images, and omit seed variance.",
+        "SD over seeds": "" if "Seeds" in headings else "Each score is a mean over seeds, with its standard deviation.",
         "Seeds": "Each score is the mean over the row's seeds.",
         "Against the first": f"Each difference is the row's score minus that of {next(iter(rows))}, before rounding.",
         "Difference over seeds": "A difference over seeds is its 95% Student's t interval.",
         "Paper's mAP50": "The paper's figure is from its own split and a schedule of 300 epochs.",
     }
-    return " ".join(sentence for heading, sentence in sentences.items() if heading in headings)
+    return " ".join(sentence for heading, sentence in sentences.items() if sentence and heading in headings)
 
 
 def _describe_leaks(rows: MetricsByRow) -> str:
@@ -40,6 +43,19 @@ def _describe_unequal_training(rows: MetricsByRow) -> str:
     )
 
 
+def _describe_predictions(rows: MetricsByRow, headings: Collection[str]) -> str:
+    sentences = []
+    for name, row in rows.items():
+        if notes := [run["predictions"] for run in row.values() if "predictions" in run]:
+            sentences.append(f"{name} is scored from saved predictions, so its training and cost are not known.")
+            sentences.append(describe_score_cutoff(max(note["min_score"] for note in notes)))
+            if {"precision", "recall", "F1"} & set(headings) and not all(note["has_val_thresholds"] for note in notes):
+                sentences.append(
+                    f"Its precision, recall and F1 are at a score of {DEFAULT_THRESHOLD}, not at thresholds from val."
+                )
+    return " ".join(filter(None, sentences))
+
+
 def _join_variants(names_by_text: Mapping[str, list[str]], name_count: int) -> str:
     """Join texts, each with the names that it applies to unless it applies to all."""
     return "; ".join(
@@ -60,4 +76,4 @@ def describe_recipes(runs_by_row: RunsByRow) -> list[str]:
 def describe_table(rows: MetricsByRow, headings: Collection[str]) -> list[str]:
     """Return paragraphs on what the columns ``headings`` mean, and on what makes the scores of ``rows`` unfair."""
     notes = _describe_columns(rows, headings), _describe_leaks(rows), _describe_unequal_training(rows)
-    return [note for note in notes if note]
+    return [note for note in (*notes, _describe_predictions(rows, headings)) if note]

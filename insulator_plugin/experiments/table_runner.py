@@ -1,9 +1,9 @@
 """Training and evaluation of every row and seed of a table, resumable and shared between processes."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,12 +13,14 @@ from insulator_inspect.utils.files import check_output_locks, lock_output_direct
 from insulator_inspect.utils.manifest import check_outputs, write_outputs
 
 from ..apis.config import list_shipped_configs, load_config
+from ..apis.prediction_scoring import PredictionSource, parse_prediction_source
 from ..apis.run_fingerprint import InputFingerprint, read_run_fingerprint
 from ..compat.device import resolve_device
 from ..datasets.spec import DatasetSpec
 from ..datasets.splits.assignment import get_missing_split_ratios
 from ..engine.run_directory import has_checkpoint
 from .paper_tables import PAPER_TABLES, PaperRow
+from .prediction_rows import evaluate_prediction_row, is_prediction_argument
 from .reuse import RequestedInputs
 from .rows import RunsByRow, TableRow, evaluate_run, format_run_name, read_row, write_row
 from .tables import TABLE_FILES, is_table_file, save_summary_page, save_table
@@ -28,11 +30,12 @@ logger = logging.getLogger(__name__)
 
 
 class TableDefinition(NamedTuple):
-    """A table's name, and each row's config and counterpart in a paper, by the row's name."""
+    """A table's name, and each row's config or predictions, and its counterpart in a paper, by the row's name."""
 
     name: str
     configs: dict[str, str]
-    paper_rows: dict[str, PaperRow | None]
+    predictions: dict[str, PredictionSource]
+    paper_rows: dict[str, PaperRow | None]  # every row, in order
 
 
 class _Run(NamedTuple):
@@ -44,26 +47,50 @@ class _Run(NamedTuple):
         return format_run_name(self.row_name, self.seed)
 
 
-def define_table(arguments: Sequence[str], name: str | None = None) -> TableDefinition:
-    """Build a table from at most one name in ``PAPER_TABLES``, and any number of config files and shipped configs."""
+def _parse_rows(argument: str, class_names: Mapping[int | str, str]) -> Mapping[str, str | PredictionSource]:
+    """Return the config or the predictions of each row that one argument gives, by the row's name."""
+    if argument in PAPER_TABLES:
+        return {config: config for config in PAPER_TABLES[argument]}
+    is_config_file = Path(argument).is_file() and Path(argument).suffix.lower() != ".json"
+    if is_config_file or argument.removesuffix(".py") in list_shipped_configs():
+        return {Path(argument).name.removesuffix(".py"): argument}
+    if not is_prediction_argument(argument):
+        raise InputError(
+            f"{argument}: is neither a config nor one of the tables {', '.join(PAPER_TABLES)}, nor saved predictions"
+        )
+    source = parse_prediction_source(argument, class_names)
+    return {source.name: source}
+
+
+def define_table(
+    arguments: Sequence[str], name: str | None = None, class_names: Mapping[int | str, str] | None = None
+) -> TableDefinition:
+    """Build a table from at most one name in ``PAPER_TABLES``, and any number of configs and prediction files.
+
+    ``class_names`` gives the class of each ID in the prediction files.
+    """
     paper_names = [argument for argument in arguments if argument in PAPER_TABLES]
     if len(paper_names) > 1:
         raise InputError(f"Expected at most one of the papers' tables, got {', '.join(paper_names)}")
     if name is not None and (not name or Path(name).name != name):
         raise InputError(f"--name must be a file name without a directory, got '{name}'")
-    configs: dict[str, str] = {}
+    rows: dict[str, str | PredictionSource] = {}
     for argument in arguments:
-        is_config = Path(argument).is_file() or argument.removesuffix(".py") in list_shipped_configs()
-        if not is_config and argument not in PAPER_TABLES:
-            raise InputError(f"{argument}: is neither a config nor one of the tables {', '.join(PAPER_TABLES)}")
-        for config in PAPER_TABLES.get(argument, [argument]):
-            if (row_name := Path(config).name.removesuffix(".py")) in configs:
-                raise InputError(f"{argument}: the table already has a row named {row_name}; rename the config file")
-            configs[row_name] = config
+        for row_name, row in _parse_rows(argument, class_names or {}).items():
+            if row_name in rows:
+                raise InputError(
+                    f"{argument}: the table already has a row named {row_name}; "
+                    "rename the config file, or give predictions as NAME=PATH"
+                )
+            rows[row_name] = row
     paper_rows = PAPER_TABLES[paper_names[0]] if paper_names else {}
     if name is None:
-        name = "-".join(paper_names if len(paper_rows) == len(configs) else [*paper_names, "custom"])
-    return TableDefinition(name, configs, {row_name: paper_rows.get(row_name) for row_name in configs})
+        name = "-".join(paper_names if len(paper_rows) == len(rows) else [*paper_names, "custom"])
+    configs = {row_name: row for row_name, row in rows.items() if isinstance(row, str)}
+    predictions = {row_name: row for row_name, row in rows.items() if not isinstance(row, str)}
+    if class_names and not predictions:
+        raise InputError("--prediction-classes has no effect, because no row is a file of predictions")
+    return TableDefinition(name, configs, predictions, {row_name: paper_rows.get(row_name) for row_name in rows})
 
 
 @dataclass
@@ -79,6 +106,7 @@ class TableRunner:
         seed_count: Each row is trained with the seeds from 0 to ``seed_count - 1``.
         results_directory: Where row files are kept. A run that has one there from the same inputs is not trained
             again.
+        columns: The columns to show, as ``parse_columns`` returns them. By default, those of each file format.
     """
 
     table: TableDefinition
@@ -88,6 +116,8 @@ class TableRunner:
     overrides: dict[str, Any]
     seed_count: int = 1
     results_directory: Path | None = None
+    columns: Sequence[str] = ()
+    _prediction_rows: dict[str, dict[int, TableRow]] = field(default_factory=dict, init=False)
 
     def _list_runs(self, row_names: Sequence[str]) -> list[_Run]:
         """Order by seed, so that the rows of an interrupted table have about as many seeds each."""
@@ -133,6 +163,11 @@ class TableRunner:
                     runs_by_row[run.row_name][run.seed] = row
         return {row_name: runs for row_name, runs in runs_by_row.items() if runs}
 
+    def _read_rows(self, omitted_runs: Sequence[_Run] = ()) -> RunsByRow:
+        """Return the finished runs and the scored predictions, in the table's order."""
+        runs_by_row = {**self._read_runs(omitted_runs), **self._prediction_rows}
+        return {row_name: runs_by_row[row_name] for row_name in self.table.paper_rows if row_name in runs_by_row}
+
     def _check_inputs(self, runs: Sequence[_Run]) -> None:
         """Fail before hours of training, which creates some splits itself."""
         for config in dict.fromkeys(self.table.configs[run.row_name] for run in runs):
@@ -159,8 +194,8 @@ class TableRunner:
     def _save_results_page(self, directory: Path) -> None:
         page = directory / f"{self.table.name}.md"
         with write_outputs(directory, [page.name], is_table_file, blocking=True):
-            if runs_by_row := self._read_runs():
-                save_summary_page(runs_by_row, self.splits, self.table.paper_rows, page)
+            if runs_by_row := self._read_rows():
+                save_summary_page(runs_by_row, self.splits, self.table.paper_rows, page, self.columns)
 
     def _measure_runs(self, runs: Sequence[_Run]) -> list[_Run]:
         """Return the runs that failed. An ``OSError``, as from a full disk, would fail all, and is raised."""
@@ -184,15 +219,17 @@ class TableRunner:
         if self.seed_count > 1 and self.overrides.keys() & {"randomness", "randomness.seed"}:
             raise InputError(f"--seeds {self.seed_count} sets randomness.seed; remove it from --cfg-options")
         row_names = list(dict.fromkeys(Path(name).name.removesuffix(".py") for name in row_names or table.configs))
-        if unknown := [name for name in row_names if name not in table.configs]:
-            raise InputError(f"--rows {unknown[0]}: is not in {table.name}, whose rows are {', '.join(table.configs)}")
+        if unknown := [name for name in row_names if name not in table.paper_rows]:
+            raise InputError(
+                f"--rows {unknown[0]}: is not in {table.name}, whose rows are {', '.join(table.paper_rows)}"
+            )
         table_directories = {split: self.work_dir / f"{table.name}-{split}" for split in self.splits}
         for directory in table_directories.values():
             check_outputs(directory, TABLE_FILES, is_table_file)
         if self.results_directory:
             check_outputs(self.results_directory, [f"{table.name}.md"], is_table_file)
 
-        runs = self._list_runs(row_names)
+        runs = self._list_runs([name for name in row_names if name in table.configs])
         pending_runs = [run for run in runs if not self._is_stored(run)]
         directories = {path.resolve(): path for path in (self.work_dir, self.results_directory) if path}.values()
         with ExitStack() as stack:
@@ -202,6 +239,12 @@ class TableRunner:
             if pending_runs:
                 self._check_inputs(pending_runs)
             self._check_reuse(pending_runs)
+            for name, source in table.predictions.items():  # before training, which an invalid file would waste
+                self._prediction_rows[name] = evaluate_prediction_row(
+                    source, self.dataset_spec, self.splits, self.seed_count, self.work_dir
+                )
+            if self.results_directory and table.predictions:
+                self._save_results_page(self.results_directory)
             if names := [run.name for run in self._list_runs(list(table.configs)) if self._is_stored(run)]:
                 logger.info(f"Read from {self.results_directory}, and not trained again: {', '.join(names)}")
             if failed_runs := self._measure_runs(runs):
@@ -209,5 +252,5 @@ class TableRunner:
             if pending_runs:  # while they trained, a file may have been edited, or another command added a row
                 self._check_reuse([], failed_runs)
             for split, directory in table_directories.items():
-                save_table(lambda: self._read_runs(failed_runs), split, table.paper_rows, directory)
+                save_table(lambda: self._read_rows(failed_runs), split, table.paper_rows, directory, self.columns)
         return [run.name for run in failed_runs]

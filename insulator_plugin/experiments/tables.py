@@ -1,20 +1,22 @@
 """Formatting of a comparison table as Markdown, CSV and LaTeX, with two charts."""
 
-import csv
 import logging
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from tabulate import LATEX_ESCAPE_RULES, tabulate
+from tabulate import tabulate
 
-from insulator_inspect.io.tables import escape_formula
+from insulator_inspect.io.tables import write_csv
 from insulator_inspect.utils.errors import InputError
-from insulator_inspect.utils.files import write_atomically, write_text_atomically
+from insulator_inspect.utils.files import write_text_atomically
 from insulator_inspect.utils.manifest import write_outputs
 
+from ..visualization.chart_files import is_print_file, list_chart_files
 from ..visualization.plots import plot_history, plot_speed
+from .columns import HEADINGS_BY_COLUMN, PRINT_COLUMNS, Table, select_columns
+from .latex import format_latex
 from .paper_tables import PaperRow
 from .rows import RowMetrics, RunsByRow, TableRow, format_run_name
 from .seed_statistics import MetricName, MetricsByRow, MetricsBySeed, estimate_difference, estimate_map
@@ -24,23 +26,17 @@ logger = logging.getLogger(__name__)
 
 type PaperRows = Mapping[str, PaperRow | None]  # every row of the table; None for one that is not in a paper
 
-TABLE_FILES = ("table.md", "table.csv", "table.tex", "speed.png", "curves.png")
-_OMITTED_FROM_SUMMARY = {"precision", "recall", "F1", "MB", "GFLOPs", "FPS"}
+TABLE_FILES = ("table.md", "table.csv", "table.tex", *list_chart_files("speed", "curves"))
+_OMITTED_FROM_SUMMARY = {"AP75", "APs", "APm", "APl", "precision", "recall", "F1", "MB", "GFLOPs", "FPS"}
+_SUMMARY_COLUMNS = [column for column in HEADINGS_BY_COLUMN if column not in _OMITTED_FROM_SUMMARY]
 # The mean, its standard deviation, its interval, the difference from the first row, and that one's interval over seeds.
-_MAP_HEADINGS: dict[MetricName, tuple[str, ...]] = {
-    "mAP50": ("mAP50", "SD over seeds", "95% interval", "Against the first", "Difference over seeds"),
-    "mAP50-95": (
-        "mAP50-95",
-        "mAP50-95 SD over seeds",
-        "95% interval of mAP50-95",
-        "mAP50-95 against the first",
-        "mAP50-95 difference over seeds",
-    ),
-}
+_MAP_COLUMN_SUFFIXES = ("", "-sd", "-interval", "-diff", "-seed-diff")
 
 
 def is_table_file(path: Path) -> bool:
     """Recognize a table that has no manifest, as that of 0.1.0, by the start of its Markdown page."""
+    if is_print_file(path) and path.stem != "table":
+        return False
     page = path if path.suffix == ".md" else path.with_name("table.md")
     pattern = rb"Scores on .+\.\s+(\| Model +)?\| Run +\| AP50 "
     return page.is_file() and re.match(pattern, page.read_bytes()) is not None
@@ -52,7 +48,7 @@ def _format_mean(values: Iterable[float | None], decimals: int = 1) -> str:
 
 
 def _format_distinct(values: Iterable[object]) -> str:
-    return ", ".join(dict.fromkeys(map(str, values)))
+    return ", ".join(dict.fromkeys(str(value) for value in values if value is not None))
 
 
 def _format_interval(interval: Sequence[float] | None, number_format: str = ".1f") -> str:
@@ -70,14 +66,14 @@ def _format_map_cells(row: MetricsBySeed, baseline: MetricsBySeed, metric: Metri
         cells.append(_format_interval(difference.seed_interval, "+.1f"))
     else:
         cells += ["other data", ""]
-    return dict(zip(_MAP_HEADINGS[metric], cells, strict=True))
+    return {HEADINGS_BY_COLUMN[metric + suffix]: cell for suffix, cell in zip(_MAP_COLUMN_SUFFIXES, cells, strict=True)}
 
 
 def _get_pretraining(run: TableRow, split: str) -> str:
     return run.pretraining or ("yes" if run.splits[split]["pretrained"] else "none")
 
 
-def format_table_rows(runs_by_row: RunsByRow, split: str, paper_rows: PaperRows) -> list[dict[str, str]]:
+def format_table_rows(runs_by_row: RunsByRow, split: str, paper_rows: PaperRows) -> Table:
     """Return each row's cells by heading, as means over seeds. Columns that are empty in every row are omitted."""
     rows = _select_split(runs_by_row, split)
     baseline = next(iter(rows.values()))
@@ -96,6 +92,10 @@ def format_table_rows(runs_by_row: RunsByRow, split: str, paper_rows: PaperRows)
             "mAP50 without leaks": _format_mean(run["without_leaks"]["mAP50"] for run in runs if run["without_leaks"]),
             "Paper's mAP50": str(paper_row.map50) if paper_row else "",
             **_format_map_cells(row, baseline, "mAP50-95"),
+            "AP75": _format_mean(run.get("mAP75") for run in runs),  # an earlier release's row has none of these four
+            "AP small": _format_mean(run.get("mAP_small") for run in runs),
+            "AP medium": _format_mean(run.get("mAP_medium") for run in runs),
+            "AP large": _format_mean(run.get("mAP_large") for run in runs),
             "precision": _format_mean(run["precision"] for run in runs),
             "recall": _format_mean(run["recall"] for run in runs),
             "F1": _format_mean(run["F1"] for run in runs),
@@ -135,7 +135,7 @@ def _escape_markdown(text: str) -> str:
     return re.sub(r"([|<\[*`\\])", r"\\\1", text)
 
 
-def _format_markdown(table: list[dict[str, str]], rows: MetricsByRow, notes: Sequence[str]) -> str:
+def _format_markdown(table: Table, rows: MetricsByRow, notes: Sequence[str]) -> str:
     data_names = _format_distinct(
         f"{run['data']} {run['split']}{' (synthetic)' if run['synthetic'] else ''}"
         for row in rows.values()
@@ -147,15 +147,14 @@ def _format_markdown(table: list[dict[str, str]], rows: MetricsByRow, notes: Seq
     return "\n\n".join([*paragraphs, *map(_escape_markdown, notes)]) + "\n"
 
 
-def save_summary_page(runs_by_row: RunsByRow, splits: Sequence[str], paper_rows: PaperRows, path: Path) -> None:
-    """Write one Markdown page with the main columns for each split, and the names of the missing rows."""
+def save_summary_page(
+    runs_by_row: RunsByRow, splits: Sequence[str], paper_rows: PaperRows, path: Path, columns: Sequence[str] = ()
+) -> None:
+    """Write one Markdown page with ``columns`` or the main ones for each split, and the names of the missing rows."""
     sections = []
     for split in splits:
         rows = _select_split(runs_by_row, split)
-        table = [
-            {heading: cell for heading, cell in cells.items() if heading not in _OMITTED_FROM_SUMMARY}
-            for cells in format_table_rows(runs_by_row, split, paper_rows)
-        ]
+        table = select_columns(format_table_rows(runs_by_row, split, paper_rows), columns or _SUMMARY_COLUMNS)
         sections.append(_format_markdown(table, rows, describe_table(rows, table[0])))
     sections += [f"{_escape_markdown(paragraph)}\n" for paragraph in describe_recipes(runs_by_row)]
     if missing_names := [name for name in paper_rows if name not in runs_by_row]:
@@ -164,27 +163,28 @@ def save_summary_page(runs_by_row: RunsByRow, splits: Sequence[str], paper_rows:
         file.write("\n".join(sections))
 
 
-def _write_table_files(runs_by_row: RunsByRow, split: str, paper_rows: PaperRows, output_directory: Path) -> str:
+def _write_table_files(
+    runs_by_row: RunsByRow, split: str, paper_rows: PaperRows, output_directory: Path, columns: Sequence[str]
+) -> str:
     """Write ``TABLE_FILES``, and return the Markdown."""
-    rows = _select_split(runs_by_row, split)
-    table = format_table_rows(runs_by_row, split, paper_rows)
-    notes = [*describe_table(rows, table[0]), *describe_recipes(runs_by_row)]
-    markdown = _format_markdown(table, rows, notes)
-    latex_notes = [note.translate(str.maketrans(LATEX_ESCAPE_RULES)) for note in notes]
-    latex = "\n\n".join([tabulate(table, "keys", "latex_booktabs", disable_numparse=True), *latex_notes])
+    rows, recipes = _select_split(runs_by_row, split), describe_recipes(runs_by_row)
+    full_table = format_table_rows(runs_by_row, split, paper_rows)
+    table = select_columns(full_table, columns or list(HEADINGS_BY_COLUMN))
+    if empty_columns := [c for c in columns if select_columns(table, [c]) == select_columns(table, [])]:
+        logger.warning(f"No row has a value for {', '.join(empty_columns)}, so the table has no such column.")
+    print_table = select_columns(full_table, columns or PRINT_COLUMNS)
+    markdown = _format_markdown(table, rows, [*describe_table(rows, table[0]), *recipes])
+    latex = format_latex(print_table, [*describe_table(rows, print_table[0]), *recipes])
     for name, text in {"table.md": markdown, "table.tex": latex}.items():
         with write_text_atomically(output_directory / name) as file:
             file.write(text)
-    with (
-        write_atomically(output_directory / "table.csv") as temp_path,
-        temp_path.open("w", encoding="utf-8-sig", newline="") as file,
-    ):
-        csv.writer(file).writerows([table[0], *(map(escape_formula, cells.values()) for cells in table)])
+    write_csv(output_directory / "table.csv", [table[0], *(cells.values() for cells in table)])
     points = {}
     histories: dict[str, list[dict[str, float]]] = {}
     for name, row in rows.items():
         mean, _, interval, _ = estimate_map(row, "mAP50")
-        points[name] = fmean(run["fps"] for run in row.values()), mean, interval or (mean, mean)
+        if speeds := [run["fps"] for run in row.values() if run["fps"]]:
+            points[name] = fmean(speeds), mean, interval or (mean, mean)
         histories |= {
             format_run_name(name, seed): run.history for seed, run in runs_by_row[name].items() if run.history
         }
@@ -193,10 +193,19 @@ def _write_table_files(runs_by_row: RunsByRow, split: str, paper_rows: PaperRows
     return markdown
 
 
-def save_table(get_runs: Callable[[], RunsByRow], split: str, paper_rows: PaperRows, output_directory: Path) -> None:
-    """Save and log a table. ``get_runs`` is called under the lock, so that the last writer has the latest rows."""
+def save_table(
+    get_runs: Callable[[], RunsByRow],
+    split: str,
+    paper_rows: PaperRows,
+    output_directory: Path,
+    columns: Sequence[str] = (),
+) -> None:
+    """Save and log a table. ``get_runs`` is called under the lock, so that the last writer has the latest rows.
+
+    Without ``columns``, the LaTeX table has ``PRINT_COLUMNS``, and the others have all.
+    """
     with write_outputs(output_directory, TABLE_FILES, is_table_file, blocking=True):
         if not (runs_by_row := get_runs()):
             raise InputError("There is no run to put in the table")
-        logger.info(_write_table_files(runs_by_row, split, paper_rows, output_directory))
+        logger.info(_write_table_files(runs_by_row, split, paper_rows, output_directory, columns))
     logger.info(f"Saved in {output_directory}: {', '.join(TABLE_FILES)}")

@@ -43,9 +43,11 @@ def save_error_analysis(samples: Sequence[EvaluationSample], classes: Sequence[s
 
 def plot_precision_recall(matches: Sequence[ClassMatches], classes: Sequence[str], path: Path) -> None:
     """Plot each class's interpolated precision-recall curve at IoU 0.5."""
-    with create_figure(path) as axes:
-        for name, class_matches in zip(classes, matches, strict=True):
-            (curve,) = compute_precision_curves(class_matches)
+    curves = [compute_precision_curves(class_matches)[0] for class_matches in matches]
+    columns = [(100 * RECALL_POINTS).round(), *curves]
+    rows = [[None if np.isnan(value) else value for value in row] for row in np.transpose(columns).tolist()]
+    with create_figure(path, [["recall", *(f"precision {name}" for name in classes)], *rows]) as axes:
+        for name, class_matches, curve in zip(classes, matches, curves, strict=True):
             summary = f"AP50 {curve.mean():.1f}" if class_matches.gt_counts.any() else "no ground truth"
             axes.plot(100 * RECALL_POINTS, curve, label=f"{name}: {summary}")
         axes.set(xlabel="recall (%)", ylabel="precision (%)", xlim=(0, 100), ylim=(0, 101))

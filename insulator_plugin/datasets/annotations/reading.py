@@ -43,8 +43,8 @@ def _name_yolo_classes(
     file_index: FileIndex,
     declared_list: ClassList | None,
     issues: list[ValidationIssue],
-) -> list[str]:
-    """Apply the class list of each YOLO file, and return the normalized names of all the lists, in order."""
+) -> list[ClassList]:
+    """Apply the class list of each YOLO file, and return all the lists, in order."""
     located = [
         (raw_annotation, LabelLocation(raw_annotation.source.parent, image.parent))
         for image, paired in by_image.items()
@@ -57,8 +57,7 @@ def _name_yolo_classes(
     class_lists = assign_class_lists(file_index, locations, label_files, declared_list, issues)
     for raw_annotation, location in located:
         _apply_class_list(raw_annotation, class_lists[location])
-    all_lists = [declared_list, *class_lists.values()] if declared_list else class_lists.values()
-    return [name for class_list in all_lists for name in class_list.normalized_names]
+    return [declared_list, *class_lists.values()] if declared_list else list(class_lists.values())
 
 
 def _index_dataset(path: Path) -> tuple[FileIndex, Path | None]:
@@ -149,10 +148,11 @@ def _parse_dataset(
     label_format, by_image = parse_annotation_files(file_index, layout.count_keypoint_values(data_yaml), issues)
     raw_annotations = [raw_annotation for paired in by_image.values() for raw_annotation in paired]
 
-    declared_classes = []
+    class_lists = []
     if label_format == "yolo" or any(raw.format == "yolo" and raw.boxes for raw in raw_annotations):
         declared_list = read_declared_list(source.classes, data_yaml)
-        declared_classes = _name_yolo_classes(by_image, file_index, declared_list, issues)
+        class_lists = _name_yolo_classes(by_image, file_index, declared_list, issues)
+    declared_classes = [name for class_list in class_lists for name in class_list.normalized_names]
     issues += [issue for raw_annotation in raw_annotations for issue in raw_annotation.issues]
     raw_boxes = [box for raw in raw_annotations for box in raw.boxes + raw.crowds]
     rename = check_rename(
@@ -187,4 +187,6 @@ def _parse_dataset(
         ]
     used_classes = sorted({box.label for record in records.values() for box in record.boxes})
     classes = list(dict.fromkeys([*(rename.get(name, name) for name in declared_classes), *used_classes]))
-    return AnnotationSet(file_index.root, label_format, classes, list(records.values()), issues)
+    names_by_id = zip(class_lists[0].names, class_lists[0].normalized_names, strict=True) if class_lists else ()
+    yolo_classes = {int(class_id): rename.get(name, name) for class_id, name in names_by_id}
+    return AnnotationSet(file_index.root, label_format, classes, list(records.values()), issues, {}, yolo_classes)

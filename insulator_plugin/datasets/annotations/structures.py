@@ -101,6 +101,7 @@ class AnnotationSet:
     records: list[ImageAnnotation]
     issues: list[ValidationIssue]
     roles: dict[str, str] = field(default_factory=dict)
+    yolo_classes: dict[int, str] = field(default_factory=dict)  # by ID in the first class list, after renaming
 
     @property
     def splits(self) -> list[str]:

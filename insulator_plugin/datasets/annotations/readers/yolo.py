@@ -29,7 +29,8 @@ def _is_pose(values: list[float]) -> bool:
     return all(map(is_inside, points)) and not is_inside((width, height))
 
 
-def _parse_row(fields: list[str], keypoint_value_count: int | None) -> tuple[str, tuple[float, ...]]:
+def parse_yolo_row(fields: list[str], keypoint_value_count: int | None) -> tuple[str, tuple[float, ...]]:
+    """Return the class ID and the normalized xyxy box of a row, or raise ``ValueError``."""
     class_id, *values = parse_numbers(fields)
     if class_id < 0 or not class_id.is_integer():
         raise ValueError(f"the class id is {fields[0]}")
@@ -82,7 +83,7 @@ class YoloReader:
                 continue
             source = f"{path}:{number}"
             try:
-                raw_annotation.boxes.append(BoxAnnotation(*_parse_row(fields, self.keypoint_value_count), source))
+                raw_annotation.boxes.append(BoxAnnotation(*parse_yolo_row(fields, self.keypoint_value_count), source))
             except ValueError as error:
                 raw_annotation.add_parse_error(source, error)
                 continue

@@ -1,0 +1,15 @@
+"""The names of a chart's files, for modules that must start without importing matplotlib."""
+
+from pathlib import Path
+
+_PRINT_SUFFIXES = (".pdf", ".csv")
+
+
+def list_chart_files(*stems: str) -> tuple[str, ...]:
+    """Return the names of the files that ``create_figure`` writes for each of ``stems``."""
+    return tuple(stem + suffix for stem in stems for suffix in (".png", *_PRINT_SUFFIXES))
+
+
+def is_print_file(path: Path) -> bool:
+    """Return whether ``path`` could be a chart's PDF or CSV. No release wrote those without a manifest."""
+    return path.suffix in _PRINT_SUFFIXES
