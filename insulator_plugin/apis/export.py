@@ -16,6 +16,7 @@ from insulator_inspect.io.lazy_image import LazyImage
 from insulator_inspect.structures.detections import Detections
 from insulator_inspect.utils.errors import InputError, OperationFailedError
 from insulator_inspect.utils.files import write_atomically
+from insulator_inspect.utils.letterbox import STRIDE
 from insulator_inspect.utils.parallel import get_cpu_count, map_with_progress
 
 from ..datasets.annotations.structures import ImageAnnotation
@@ -174,10 +175,10 @@ def export_onnx(
     if not 0 <= false_alarm_rate <= 1:
         raise InputError(f"--false-alarm-rate must be from 0 to 1, got {false_alarm_rate}")
     check_destinations(detector.checkpoint_path, output_path, share_path)
-    if not isinstance(head, YOLOv5Head):
+    if not isinstance(head, YOLOv5Head) or max(head.featmap_strides) > STRIDE:
         raise InputError(
-            f"{derived_config.name}: cannot be exported. Only the YOLOv5 family of heads can: AC-YOLO, "
-            "the YOLOv4s, YOLOv5, YOLOv7, YOLOv8 and YOLOX"
+            f"{derived_config.name}: cannot be exported. Only MMYOLO's heads with strides up to {STRIDE} can: "
+            "AC-YOLO, the YOLOv4s, YOLOv5 to YOLOv8, YOLOX, RTMDet and PP-YOLOE+"
         )
     roles = _resolve_roles(detector, dataset_spec)
     if negatives and "defect" not in roles.values():

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from mmdet.models.detectors import DetectionTransformer
 from mmdet.structures import DetDataSample
 from mmengine.dist import all_reduce
 from mmengine.registry import LOOPS
@@ -41,15 +42,17 @@ def _reuse_features(model: Any, inputs: torch.Tensor) -> Iterator[None]:
 
 
 def _compute_loss(model: Any, inputs: torch.Tensor, samples: list[DetDataSample]) -> torch.Tensor:
-    head_module = getattr(getattr(model, "bbox_head", None), "head_module", model)
+    head_module = getattr(getattr(model, "bbox_head", None), "head_module", None)
     # DINO, and the heads of YOLOv6 and YOLOv8, return what their losses need only while their own flag is set.
     # Their layers stay in eval mode.
-    was_training = model.training
-    model.training = head_module.training = True
+    module, was_training = model if isinstance(model, DetectionTransformer) else head_module, model.training
+    if module is not None:
+        module.training = True
     try:
         return model.parse_losses(model.loss(inputs, [_scale_to_input(sample) for sample in samples]))[0]
     finally:
-        model.training = head_module.training = was_training
+        if module is not None:
+            module.training = was_training
 
 
 def predict_with_loss(model: Any, image_batch: dict) -> tuple[list[DetDataSample], torch.Tensor]:

@@ -1,6 +1,7 @@
 """A table as LaTeX that fits the width of the text."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from tabulate import LATEX_ESCAPE_RULES
 
@@ -31,6 +32,11 @@ _TEMPLATE = r"""%% Needs \usepackage{booktabs,graphicx}. Put \input{table} in a 
 %(notes)s\par
 \endgroup
 """
+
+
+def is_fitted_table(path: Path) -> bool:
+    """Return whether ``path`` is from ``format_latex``, and not from an earlier release."""
+    return path.is_file() and path.read_bytes().startswith(rb"% Needs \usepackage")
 
 
 def _format_cell(cells: dict[str, str], heading: str) -> str:

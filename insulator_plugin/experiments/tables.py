@@ -16,7 +16,7 @@ from insulator_inspect.utils.manifest import write_outputs
 from ..visualization.chart_files import is_print_file, list_chart_files
 from ..visualization.plots import plot_history, plot_speed
 from .columns import HEADINGS_BY_COLUMN, PRINT_COLUMNS, Table, select_columns
-from .latex import format_latex
+from .latex import format_latex, is_fitted_table
 from .paper_tables import PaperRow
 from .rows import RowMetrics, RunsByRow, TableRow, format_run_name
 from .seed_statistics import MetricName, MetricsByRow, MetricsBySeed, estimate_difference, estimate_map
@@ -35,7 +35,7 @@ _MAP_COLUMN_SUFFIXES = ("", "-sd", "-interval", "-diff", "-seed-diff")
 
 def is_table_file(path: Path) -> bool:
     """Recognize a table that has no manifest, as that of 0.1.0, by the start of its Markdown page."""
-    if is_print_file(path) and path.stem != "table":
+    if is_print_file(path) and path.stem != "table" and not is_fitted_table(path.with_name("table.tex")):
         return False
     page = path if path.suffix == ".md" else path.with_name("table.md")
     pattern = rb"Scores on .+\.\s+(\| Model +)?\| Run +\| AP50 "

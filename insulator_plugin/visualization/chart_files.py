@@ -11,5 +11,5 @@ def list_chart_files(*stems: str) -> tuple[str, ...]:
 
 
 def is_print_file(path: Path) -> bool:
-    """Return whether ``path`` could be a chart's PDF or CSV. No release wrote those without a manifest."""
+    """Return whether ``path`` could be a chart's PDF or CSV. Beside an earlier release's outputs, it is the user's."""
     return path.suffix in _PRINT_SUFFIXES

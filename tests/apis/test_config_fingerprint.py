@@ -58,6 +58,7 @@ def test_every_config_is_recorded_as_shipped():
     ("config", "name", "old_text", "new_text", "expected"),
     [
         ("ac_yolo_s", "ac_yolo_s.py", "loss_bbox=_base_.siou,", "", "loss_bbox.type was 'SIoU' and is now 'IoULoss'"),
+        ("ac_yolo_s", "_base_/yolov5.py", "=_base_.loss_gains.obj", "=3", "was 20 and is now exactly 3"),
         ("mine.py", "_base_/recipe.py", "lr=0.004", "lr=0.01", "optim_wrapper.optimizer.lr was 0.004 and is now 0.01"),
     ],
 )

@@ -140,7 +140,12 @@ def test_each_family_steps_and_predicts(name, precision, synthetic_dataset):
     model.init_weights()
     model.train()
     optimizer = build_optim_wrapper(
-        model, {**cfg.optim_wrapper, "type": precision, "optimizer": dict(type="SGD", lr=1e-5)}
+        model,
+        {
+            **cfg.optim_wrapper,
+            "type": precision,
+            "optimizer": dict(type="SGD", lr=1e-3 if name == "ppyoloe_plus_s" else 1e-5),
+        },
     )
     before = [p.detach().clone() for p in model.parameters() if p.dim() == 1]
     dataset = DATASETS.build(cfg.train_dataloader.dataset)

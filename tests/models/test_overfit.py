@@ -34,8 +34,8 @@ def test_family_overfits_four_images(name, real_data):
         replace(annotations, records=[replace(r, splits={"train", "val"}) for r in defective[:4]]), "voc", Path("four")
     )
     stage = "train_dataloader.dataset.pipeline.0.stages.0"
-    settings = ["0.box_centered_prob=0", "0.mosaic_prob=0", "1.zoom_range=(1,1)", "2.horizontal_prob=0"]
-    settings.append("3.crop_fraction=(1,0.75)")
+    settings = ["0.box_centered_prob=0", "0.mosaic_prob=0", "1.zoom_range=(1,1)", "2.prob=0"]
+    settings += ["3.horizontal_prob=0", "3.vertical_prob=0", "3.transpose_prob=0", "4.crop_fraction=(1,0.75)"]
     options = [f"{stage}.end_progress=1", *(f"{stage}.transforms.{setting}" for setting in settings)]
     options += ["train_dataloader.batch_size=2", "train_cfg.validations=1"]
     schedule = "--image-size", FAMILIES[name][0], "--epochs", FAMILIES[name][1]
