@@ -3,20 +3,28 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import cv2
 
-from .flight import DEFAULT_FRAME_STRIDE, inspect_flight
-from .geo import read_towers
 from .inference.backends import BACKEND_NAMES
 from .inference.model_info import BUNDLED_MODEL
 from .inspector import Inspector
-from .io.discovery import discover_inputs
-from .report.previous_flight import read_previous_flight
-from .report.wording import format_coverage_lines, format_review_lines
+from .io.discovery import FlightFiles, discover_inputs
+from .io.source_locator import SourceLocator
+from .io.tower_lists import read_towers
+from .pipeline.flight import DEFAULT_FRAME_STRIDE, FlightInspection, TowerOptions, describe_run, iterate_capture_times
+from .pipeline.importing import check_earlier_flight, import_report
+from .pipeline.output_files import check_absent
+from .pipeline.reconciliation import ReconciliationOptions
+from .report.formatting import format_coverage_lines, format_review_lines
+from .report.writing import REPORT_FILES, write_report
+from .store.events import get_default_author
+from .store.opening import has_stored_results, open_store, read_store
+from .structures.results import THUMBNAIL_DIRECTORY
 from .utils.errors import InputError, run_command
 from .utils.parallel import get_cpu_count
 
@@ -45,7 +53,14 @@ def _build_parser() -> argparse.ArgumentParser:
     add("--towers", type=Path, metavar="FILE", help="the towers' names and positions: CSV, KML, KMZ or GeoJSON")
     add("--tower-name", metavar="FIELD", help="the field of --towers that names each tower (default: recognized)")
     add("--tower-radius", type=float, metavar="M", help="the greatest distance to a tower (75 m with a wide lens)")
-    add("--previous", type=Path, metavar="REPORT", help="compare with this report of an earlier flight")
+    add(
+        "--previous",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="REPORT",
+        help="carry forward the defects of this earlier report, and compare with it; may be repeated",
+    )
     add = parser.add_mutually_exclusive_group().add_argument
     add("--min-score", type=float, metavar="S", help="one score threshold for every class, from 0 to 1")
     add("--recall", type=float, metavar="R", help="lower the defect thresholds to reach this recall on val")
@@ -57,6 +72,7 @@ def _build_parser() -> argparse.ArgumentParser:
     add("--thermal", action="store_true", help="also inspect thermal images, with a model that was trained on them")
     add("--replace", action="store_true", help="discard the results of files whose contents have changed")
     add("--prune", action="store_true", help="discard the results of files that are not among the inputs")
+    add("--append", action="store_true", help="add other images, such as another day's, to the report")
     add("--engine", choices=BACKEND_NAMES, default="auto", help="the inference runtime (auto)")
     add("--version", action=_VersionAction, nargs=0, help="print the version and exit")
     return parser
@@ -82,15 +98,38 @@ def _print_summary(summary: dict[str, Any]) -> None:
     print(*format_coverage_lines(summary), *format_review_lines(summary), sep="\n")
 
 
+def _write_report(
+    args: argparse.Namespace, inspector: Inspector, inputs: FlightFiles, tower_options: TowerOptions
+) -> dict[str, Any]:
+    run, options = (
+        describe_run(inspector, args.frame_stride),
+        ReconciliationOptions(args.replace, args.prune, args.append),
+    )
+    with ExitStack() as stack:
+        sources = [stack.enter_context(read_store(directory)) for directory in args.previous]
+        for source in sources:
+            check_earlier_flight(source, args.out, iterate_capture_times(inputs.sources))
+        if not has_stored_results(args.out):
+            check_absent(args.out, [*REPORT_FILES, THUMBNAIL_DIRECTORY])
+        store = stack.enter_context(open_store(args.out, run))
+        check_absent(args.out, (name for name in REPORT_FILES if not store.is_output(name)))
+        inspection = FlightInspection(store, inspector, run, inputs, options, tower_options)
+        for source in sources:
+            import_report(store, source, is_previous=True, author=get_default_author())
+        inspection.inspect_files()
+        return write_report(store, SourceLocator(args.out, store.read_flight().name))
+
+
 def _run(args: argparse.Namespace) -> int:
     if args.frame_stride < 1:
         raise InputError(f"--frame-stride must be 1 or more, got {args.frame_stride}")
+    if args.append and (args.prune or args.replace):
+        raise InputError("--append keeps every result, so it cannot be combined with --prune or --replace")
     if args.tower_name is not None and not args.towers:
         raise InputError(f"--tower-name is '{args.tower_name}', but --towers is missing; give the tower list too")
     if args.tower_radius is not None and not 1 <= args.tower_radius <= MAX_TOWER_RADIUS_M:
         raise InputError(f"--tower-radius must be from 1 to {MAX_TOWER_RADIUS_M} m, got {args.tower_radius:g}")
     towers = read_towers(args.towers, args.tower_name) if args.towers else None
-    previous_flight = read_previous_flight(args.previous, args.out) if args.previous else None
     flight = discover_inputs(args.inputs)
     has_video = any(source.is_video for source in flight.sources)
     worker_count = get_cpu_count() if has_video else min(get_cpu_count(), len(flight.sources))
@@ -101,20 +140,10 @@ def _run(args: argparse.Namespace) -> int:
     if args.recall and (limits := inspector.info.find_recall_limits(inspector.mode, args.recall)):
         limits_text = ", ".join(f"{name} {percent}%" for name, percent in limits.items())
         print(f"At their lowest thresholds, these classes stay below --recall {args.recall:g} on val: {limits_text}")
-    summary = inspect_flight(
-        inspector,
-        flight,
-        args.out,
-        towers,
-        args.frame_stride,
-        args.replace,
-        args.prune,
-        previous_flight,
-        args.tower_radius,
-    )
+    summary = _write_report(args, inspector, flight, TowerOptions(towers, args.tower_radius))
     _print_summary(summary)
     print(f"Report: {args.out / 'report.html'}")
-    if summary["review"]["unreviewed"]:
+    if summary["review"]["unreviewed"] or summary["review"]["question_count"]:
         print(f'To make a repair list: insulator-review "{args.out}"')
     if summary["statuses"]["unreadable"] or summary["damaged_files"]:
         print("Not every file could be inspected; the report gives the reasons.", file=sys.stderr)

@@ -8,11 +8,10 @@ import numpy as np
 from blobs import BROKEN_IMAGE, HEALTHY_IMAGE, TWO_DEFECT_IMAGE, save_image
 from starlette.testclient import TestClient
 
-from insulator_inspect.io.source_locator import SourceLocator
-from insulator_inspect.report.reading import read_summary
+from insulator_inspect.review.cli import prepare_store
 from insulator_inspect.review.server import ReviewServer
 from insulator_inspect.review.session import ReviewSession
-from insulator_inspect.review.updating import upgrade_report
+from insulator_inspect.store.opening import open_store
 
 TOWER_LIST = "tower,lat,lon,line\nT1,45,7,north\nT2,45.01,7,north\nT3,45.02,7,south\n"
 
@@ -35,18 +34,22 @@ def read_json(name, directory="report"):
     return json.loads(Path(directory, name).read_bytes())
 
 
+def read_results(directory="report"):
+    return [json.loads(line) for line in Path(directory, "detections.jsonl").read_bytes().splitlines()]
+
+
 class Reviewer:
     """Starts a server on a report. Images are addressed by path, and video frames as "path@frame"."""
 
-    def __init__(self, directory="report", source_directories=(), added_classes=()):
-        directory = Path(directory)
-        locator = SourceLocator(directory, read_summary(directory)["flight"], list(map(Path, source_directories)))
-        upgrade_report(directory, locator)
-        session = ReviewSession(directory, added_classes)
+    def __init__(self, directory="report", source_directories=(), added_classes=(), author="ann"):
+        with open_store(Path(directory)) as store:
+            locator = prepare_store(store, list(map(Path, source_directories)))
+            self.session = session = ReviewSession(store, author, added_classes)
         self.client = TestClient(ReviewServer(session, locator).create_app(), "http://127.0.0.1:8642")
+        earlier_images = {key: capture.result for key, capture in session.register.captures.items()}
         self.keys = {
             result["path"] + (f"@{result['frame']}" if "frame" in result else ""): key
-            for key, result in session.images.items()
+            for key, result in {**earlier_images, **session.register.boxes.images}.items()
         }
 
     def get_json(self, path, **parameters):
@@ -65,9 +68,9 @@ class Reviewer:
         names = {key: name for name, key in self.keys.items()}
         return [names[key] for key, _ in self.get_json("queue", **filters)]
 
-    def list_matches(self, name, label="broken"):
+    def list_matches(self, name, label="broken", group="others"):
         matches = self.get_json(f"images/{self.keys[name]}/boxes/{self.get_box(name, label)['id']}/matches")
-        return [match["name"] for match in matches]
+        return [match["name"] for match in matches[group]]
 
     def post_operation(self, operation_type, name=None, *, status=200, client_id="tab", revision=0, **fields):
         operation = dict(fields, type=operation_type) | (dict(image_key=self.keys[name]) if name else {})
@@ -88,6 +91,9 @@ class Reviewer:
     def merge_boxes(self, name, other_name, label="broken", other_label="broken", **fields):
         other = dict(other_image_key=self.keys[other_name], other_box_id=self.get_box(other_name, other_label)["id"])
         return self.change_box("merge", name, label, **other, **fields)
+
+    def close_defect(self, name, date=None, reason="repaired", **fields):
+        return self.change_box("close", name, reason=reason, date=date, **fields)
 
     def export_report(self):
         return self.client.post("/api/export").raise_for_status().json()

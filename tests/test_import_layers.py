@@ -21,7 +21,17 @@ LAYERS = {
         {"models"},
         {"compat"},
     ],
-    "insulator_inspect": [{"review"}, {"report"}, {"defects"}, {"inference"}, {"io"}, {"structures"}, {"utils"}],
+    "insulator_inspect": [
+        {"review"},
+        {"report"},
+        {"pipeline"},
+        {"store"},
+        {"geometry"},
+        {"inference"},
+        {"io"},
+        {"structures"},
+        {"utils"},
+    ],
 }
 
 

@@ -19,6 +19,11 @@ from .discovery import InputSource
 from .images import decode_image
 
 CACHE_NAME = "source_paths.sqlite"
+# Version 0 had only the table "paths", with one path for each content ID.
+_CACHE_SCHEMA = """BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS paths (content_id TEXT PRIMARY KEY, path BLOB, state TEXT);
+CREATE TABLE IF NOT EXISTS copies (content_id TEXT, path BLOB, state TEXT, PRIMARY KEY (content_id, path));
+INSERT OR IGNORE INTO copies SELECT * FROM paths; DROP TABLE paths; PRAGMA user_version = 1; COMMIT"""
 
 type FileState = tuple[int, int, int]
 
@@ -27,7 +32,8 @@ type FileState = tuple[int, int, int]
 def _open_cache() -> Iterator[sqlite3.Connection]:
     get_cache_directory().mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(get_cache_directory() / CACHE_NAME)) as connection, connection:
-        connection.execute("CREATE TABLE IF NOT EXISTS paths (content_id TEXT PRIMARY KEY, path BLOB, state TEXT)")
+        if not connection.execute("PRAGMA user_version").fetchone()[0]:
+            connection.executescript(_CACHE_SCHEMA)
         yield connection
 
 
@@ -38,10 +44,10 @@ def _store_paths(entries: Iterable[tuple[str, Path, FileState | None]]) -> None:
     """
     rows = [(content_id, os.fsencode(path), str(state)) for content_id, path, state in entries]
     with suppress(OSError, sqlite3.Error), _open_cache() as connection:
-        connection.executemany("INSERT OR REPLACE INTO paths VALUES (?, ?, ?)", rows)
+        connection.executemany("INSERT OR REPLACE INTO copies VALUES (?, ?, ?)", rows)
 
 
-def remember_sources(sources: Iterable[InputSource], content_ids: Mapping[str, str]) -> None:
+def cache_source_paths(sources: Iterable[InputSource], content_ids: Mapping[str, str]) -> None:
     """Record where ``sources`` are. ``content_ids`` are by fingerprint, and a source without one is left out."""
     _store_paths(
         (content_id, source.path, source.state)
@@ -50,12 +56,16 @@ def remember_sources(sources: Iterable[InputSource], content_ids: Mapping[str, s
     )
 
 
-def _recall_sources(content_ids: Iterable[str]) -> dict[str, tuple[Path, str]]:
+def read_cached_paths(content_ids: Iterable[str]) -> dict[str, dict[Path, str]]:
+    """Return the state of each recorded copy of each of ``content_ids``, the latest copy first."""
+    paths = defaultdict[str, dict[Path, str]](dict)
     with suppress(OSError, sqlite3.Error), _open_cache() as connection:
-        query = "SELECT content_id, path, state FROM paths WHERE content_id = ?"
-        rows = [row for content_id in content_ids for row in connection.execute(query, [content_id])]
-        return {content_id: (Path(os.fsdecode(path)), state) for content_id, path, state in rows}
-    return {}
+        query = "SELECT path, state FROM copies WHERE content_id = ? ORDER BY rowid DESC"
+        for content_id in content_ids:
+            paths[content_id] = {
+                Path(os.fsdecode(path)): state for path, state in connection.execute(query, [content_id])
+            }
+    return paths
 
 
 def _get_size(path: Path) -> int | None:
@@ -87,12 +97,12 @@ class SourceLocator:
                 index[_get_size(path)].append(path)
         return index
 
-    def iterate_candidates(self, result: InspectionResult, cached_path: Path | None = None) -> Iterator[Path]:
+    def iterate_candidates(self, result: InspectionResult, cached_paths: Iterable[Path] = ()) -> Iterator[Path]:
         """Yield the files that may be the source of ``result``, by name or size, the most likely first."""
         size = result.get("file_size")
 
         def iterate_paths() -> Iterator[Path]:
-            yield from [cached_path] if cached_path else []
+            yield from cached_paths
             yield from (root / result["path"] for root in self._roots)
             yield from self._listed_files.get(PurePosixPath(result["path"]).name, ())
             yield from self._listed_files.get(size, ()) if size else ()
@@ -105,11 +115,11 @@ class SourceLocator:
         """Return a file that has the content ID of ``result``, or None."""
         if not (content_id := result.get("content_id")):
             return None
-        cached_path, cached_state = _recall_sources([content_id]).get(content_id, (None, None))
-        for path in self.iterate_candidates(result, cached_path):
+        cached_states = read_cached_paths([content_id])[content_id]
+        for path in self.iterate_candidates(result, cached_states):
             with suppress(OSError):
                 state = get_file_state(path)
-                if (path, str(state)) == (cached_path, cached_state):
+                if cached_states.get(path) == str(state):
                     return path
                 with self._hash_lock:  # concurrent requests for frames of one video hash it once
                     if (path, state) not in self._content_ids:
@@ -120,20 +130,19 @@ class SourceLocator:
         return None
 
     def list_missing_files(self, results: Iterable[InspectionResult]) -> list[str]:
-        """Return the names of the inspected files that have no candidate, and remember where the others are.
+        """Return the names of the inspected files that have no candidate, and cache the paths of the others.
 
         No file is read, so this is quick on a large flight.
         """
         files = {result["path"]: result for result in results if "preview" in result}
-        cache = _recall_sources(result.get("content_id") or "" for result in files.values())
+        cache = read_cached_paths(result.get("content_id") or "" for result in files.values())
         missing_names, new_entries = [], []
         for name, result in files.items():
             content_id = result.get("content_id") or ""
-            cached_path = cache.get(content_id, (None,))[0]
-            path = next(self.iterate_candidates(result, cached_path), None)
+            path = next(self.iterate_candidates(result, cache[content_id]), None)
             if path is None or not content_id:
                 missing_names.append(name)
-            elif path != cached_path:
+            elif path not in cache[content_id]:
                 new_entries.append((content_id, path, None))
         _store_paths(new_entries)
         return missing_names

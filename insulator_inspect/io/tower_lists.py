@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from ..structures.towers import Tower
 from ..utils.errors import InputError
 from .tables import find_column, read_rows, read_text
-from .tower_names import TowerRecord
+from .tower_names import TowerRecord, name_towers
 
 MAX_TOWER_LIST_BYTES = 200_000_000
 
@@ -204,3 +205,11 @@ def read_tower_records(path: Path) -> list[TowerRecord]:
     if not (records := list(_parse_file(path))):
         raise InputError(f"{path}: lists no towers")
     return records
+
+
+def read_towers(path: Path, name_field: str | None = None) -> list[Tower]:
+    """Read and validate a tower list in CSV, KML, KMZ or GeoJSON. ``name_field`` is the heading of the names."""
+    return [
+        Tower(name, record.latitude, record.longitude, attributes=tuple(record.fields.items()))
+        for name, record in name_towers(read_tower_records(path), name_field).items()
+    ]

@@ -1,1 +1,1 @@
-"""The files of a report: HTML, CSV, GIS files, thumbnails and work orders."""
+"""The exports of a report: HTML, CSV, JSON lines, GIS files and work orders. They are written from the store."""

@@ -1,13 +1,11 @@
-"""The CSV files of images, of defect boxes, and of the changes since the previous flight."""
+"""The CSV files of images, of defect boxes, and of the changes since the earlier flights."""
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
-from ..defects.comparison import Change
 from ..io.tables import escape_formula
 from ..structures.results import InspectionResult
-from .reading import read_results
 from .summary import ReportContents, list_active_boxes
 
 _LOCATION_COLUMNS = ("path", "frame", "time_s", "tower", "tower_distance_m", "latitude", "longitude")
@@ -63,7 +61,7 @@ def write_images_csv(contents: ReportContents, file: TextIO) -> None:
     """Write photos.csv, with a row for each line of detections.jsonl."""
     columns = [*_LOCATION_COLUMNS, "status", "defects", "insulators", "error", "model_sha256", "thresholds"]
     columns += ["end_time_s", *_CAPTURE_COLUMNS, "confirmed", "unreviewed", "fully_checked", "model_status"]
-    rows = map(_create_image_row, read_results(contents.directory))
+    rows = map(_create_image_row, contents.results)
     write_csv(file, columns + list_tower_columns(contents.summary), rows)
 
 
@@ -80,24 +78,12 @@ def write_defects_csv(contents: ReportContents, file: TextIO) -> None:
     """Write defects.csv, with a row for each defect box. ``insulator`` and ``number`` are as the page shows them."""
     columns = [*_LOCATION_COLUMNS, "label", "confidence", *_CORNER_COLUMNS, "insulator", "crop", "model_sha256"]
     columns += ["threshold", *_CAPTURE_COLUMNS, "state", "defect_id", "number"]
-    rows = (row for result in read_results(contents.directory) for row in _iterate_defect_rows(result))
+    rows = (row for result in contents.results for row in _iterate_defect_rows(result))
     write_csv(file, columns + list_tower_columns(contents.summary), rows)
-
-
-def create_change_row(change: Change) -> dict[str, Any]:
-    """Return a row of changes.csv."""
-    row: dict[str, Any] = dict(tower=change.tower, change=change.change)
-    if current := change.current:
-        row.update(label=current.label, defect_id=current.id, state=current.state)
-    if previous := change.previous:
-        row.setdefault("label", previous.label)
-        row.update(previous_defect_id=previous.id, previous_state=previous.state)
-        row.update(previous_priority=previous.priority, previous_comment=previous.comment)
-    return row
 
 
 def write_changes_csv(contents: ReportContents, file: TextIO) -> None:
     """Write changes.csv, with a row for each defect of either flight and each tower that was not inspected again."""
     columns = ["tower", "change", "label", "defect_id", "state"]
     columns += ["previous_defect_id", "previous_state", "previous_priority", "previous_comment"]
-    write_csv(file, columns, map(create_change_row, contents.changes))
+    write_csv(file, columns, contents.changes)

@@ -8,9 +8,8 @@ from xml.sax.saxutils import escape
 
 from ..structures.results import STATUSES
 from .csv_files import count_boxes, flatten_tower_attributes, format_thresholds
-from .reading import read_results
+from .formatting import get_status_style
 from .summary import ReportContents, list_active_boxes
-from .wording import get_status_style
 
 _IMAGES_DESCRIPTION = (
     "Each point is the camera's position, not the defect's, or the rangefinder's target where position_of says so."
@@ -78,7 +77,7 @@ def write_kml(
 
 def _iterate_image_features(contents: ReportContents) -> Iterator[Feature]:
     summary = contents.summary
-    for result in (result for result in read_results(contents.directory) if "latitude" in result):
+    for result in (result for result in contents.results if "latitude" in result):
         defects, status = list_active_boxes(result, "defect"), result["review"]["status"]
         properties: dict[str, Any] = dict(path=result["path"], status=status)
         properties.update({key: result.get(key) for key in ("tower", "position_of", "capture_time", "content_id")})

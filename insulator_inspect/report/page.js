@@ -1,4 +1,11 @@
 // The filters, and the views that follow them. Only one page of images is in the document at a time.
+import { createCaption, createCard, createCrops, createPreview, createTowerHeading } from "./page_cards.js";
+import {
+  createElement, formatAttributes, formatCount, formatScore, getElement, images, replaceKeepingFocus, report, setOptionalText,
+  setStatusColor, summary, towersByName,
+} from "./page_elements.js";
+import { drawPlot, findClickedTower } from "./page_plot.js";
+
 const PAGE_SIZE = 48, CARD_CROP_COUNT = 4, MAX_TABLE_ROWS = 200, MAX_PRINTED_IMAGES = 2000;
 const FILTERED_STATUS = "filtered"; // an image all of whose defects the filters hide, which must not pass for healthy
 const STATE_ORDER = ["confirmed", "unreviewed", "dismissed"];
@@ -54,31 +61,17 @@ function renderTotals(scopedImages) {
     `${formatCount(summary.files, "file")} · boxes: ${counts.join(", ")} · ${summary.written.slice(0, 16).replace("T", " ")}`;
 }
 
-// The counts of count_defects in grouping.py, over the boxes that pass the filters.
-function countTowerDefects(towerImages) {
-  const confirmedIds = new Set(towerImages.flatMap(image => image.visibleDefects)
-    .filter(box => box.state === "confirmed").map(box => box.defect_id));
-  const maxCounts = new Map();
-  for (const image of towerImages) {
-    const boxes = image.visibleDefects.filter(box => box.is_counted && !confirmedIds.has(box.defect_id));
-    for (const [label, { length }] of Map.groupBy(boxes, box => box.label)) maxCounts.set(label, Math.max(length, maxCounts.get(label) ?? 0));
-  }
-  return [confirmedIds.size, maxCounts.values().reduce((sum, count) => sum + count, 0)];
-}
-
 function renderTowers() {
-  const imagesByTower = Map.groupBy(images, image => image.tower);
+  const createCountCell = count => createElement("td", {}, count ? createElement("b", {}, count) : "0");
   replaceKeepingFocus(getElement("towers"), summary.towers.slice(0, view.towerRowCount).map(tower => {
-    const towerImages = imagesByTower.get(tower.name) ?? [];
     const button = createElement("button", {
       value: tower.name, ariaPressed: view.tower === tower.name, title: formatAttributes(tower).join("\n"),
       onclick: () => toggleFilter("tower", tower.name),
     }, tower.name);
-    const countCells = tower.coverage === "inspected"
-      ? countTowerDefects(towerImages).map(count => createElement("td", {}, count ? createElement("b", {}, count) : "0"))
-      : createElement("td", { colSpan: 2 }, COVERAGE_TITLES[tower.coverage]);
-    return createElement("tr", {}, createElement("td", {}, button), countCells, createElement("td", {}, tower.photos),
-      createElement("td", {}, towerImages.filter(image => !report.statuses[image.status].isConclusive).length));
+    const unreviewedCell = tower.coverage === "inspected"
+      ? createCountCell(tower.unreviewed_defects) : createElement("td", {}, COVERAGE_TITLES[tower.coverage]);
+    return createElement("tr", {}, createElement("td", {}, button), createCountCell(tower.confirmed_defects), unreviewedCell,
+      createElement("td", {}, tower.photos), createElement("td", {}, tower.unjudged_count));
   }));
   getElement("all-towers").hidden = summary.towers.length <= view.towerRowCount;
   getElement("all-towers").textContent = `Show all ${formatCount(summary.towers.length, "tower")}`;
@@ -207,8 +200,8 @@ function renderNotices() {
       "listed at the foot of the page. Their earlier results are shown.",
   ].filter(Boolean).join(" "));
   getElement("review").textContent = report.reviewLines.join(" ");
-  getElement("repair-links").hidden = !summary.review.confirmed;
-  getElement("review-hint").hidden = summary.review.revision > 0 || !summary.review.unreviewed;
+  getElement("repair-links").hidden = !(summary.review.confirmed || summary.review.repaired || summary.review.mistakes);
+  getElement("review-hint").hidden = !(summary.review.unreviewed || summary.review.question_count);
   getElement("scope").textContent = report.scope;
   getElement("method").textContent = `Model ${summary.model.name}, SHA-256 ${summary.model.sha256}. Mode: ${summary.mode}. Thresholds: ` +
     Object.entries(summary.thresholds).map(([label, score]) => `${label} ${score}`).join(", ") + "." +
@@ -250,7 +243,7 @@ function addEventHandlers() {
   getElement("viewer").onclose = focusEnlargedCard;
   getElement("viewer-image").onclick = toggleZoom;
   for (const button of document.querySelectorAll(".toggle-boxes")) button.onclick = toggleBoxes;
-  onkeydown = event => {
+  window.onkeydown = event => {
     if (event.target.type === "search" || event.ctrlKey || event.metaKey || event.altKey) return;
     const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (step && getElement("viewer").open) enlargeImage(view.enlargedIndex + step);
@@ -261,8 +254,8 @@ function addEventHandlers() {
     await Promise.allSettled([...getElement("cards").querySelectorAll("img")].map(image => image.decode()));
     print();
   };
-  onafterprint = () => showPage(view.page);
-  onresize = () => drawPlot(view.matches, view.tower);
+  window.onafterprint = () => showPage(view.page);
+  window.onresize = () => drawPlot(view.matches, view.tower);
 }
 
 function initializePage() {

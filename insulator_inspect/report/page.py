@@ -1,23 +1,23 @@
 """report.html: the template with its style and scripts, and the results as JSON for the scripts to draw."""
 
 import json
+from base64 import b64encode
 from typing import Any, TextIO
 
-from ..structures.results import STATUSES, InspectionResult
-from .csv_files import create_change_row
-from .markup import read_asset
-from .reading import read_results
-from .summary import CONCLUSIVE_STATUSES, ReportContents
-from .wording import (
+from ..structures.results import CONCLUSIVE_STATUSES, STATUSES, InspectionResult
+from .formatting import (
     CHANGE_TITLES,
+    describe_closure,
     describe_model_scope,
     format_coverage_lines,
     format_image_name,
     format_review_lines,
     get_status_style,
 )
+from .markup import read_asset
+from .summary import ReportContents
 
-_SCRIPTS = ("page_elements.js", "page_plot.js", "page_cards.js", "page.js")
+_MODULES = ("page_elements.js", "page_plot.js", "page_cards.js", "page.js")
 _IMAGE_KEYS = (
     *("width", "height", "preview", "error", "frame", "end_time_s", "capture_time"),
     *("tower", "tower_distance_m", "latitude", "longitude", "position_of"),
@@ -37,6 +37,13 @@ def _select_image_fields(result: InspectionResult) -> dict[str, Any]:
     return fields | result["review"] | dict(name=format_image_name(result), boxes=boxes)
 
 
+def _create_import_map() -> str:
+    """Embed the modules as data URLs, since a browser imports no file into a page that it opened from disk."""
+    sources = {name: read_asset(name).replace('from "./', 'from "').encode() for name in _MODULES}
+    urls = {name: f"data:text/javascript;base64,{b64encode(source).decode()}" for name, source in sources.items()}
+    return json.dumps(dict(imports=urls))
+
+
 def write_page(contents: ReportContents, file: TextIO) -> None:
     """Write report.html, which needs only the thumbnails beside it."""
     summary = contents.summary
@@ -50,16 +57,16 @@ def write_page(contents: ReportContents, file: TextIO) -> None:
         coverageLines=format_coverage_lines(summary),
         reviewLines=format_review_lines(summary),
         notes={
-            defect.id: dict(priority=defect.priority, comment=defect.comment)
-            for defect in contents.defects
-            if defect.priority or defect.comment
+            defect.id: dict(priority=defect.priority, comment=defect.comment, closure=describe_closure(defect))
+            for defect in contents.register.defects.values()
+            if defect.current_observation and (defect.priority or defect.comment or defect.closure)
         },
-        changes=[create_change_row(change) for change in contents.changes],
+        changes=contents.changes,
         changeTitles=CHANGE_TITLES,
     )
     page = read_asset("page.html").replace("/* style */", read_asset("page.css"))
-    before_data, after_data = page.replace("/* scripts */", "".join(map(read_asset, _SCRIPTS))).split("/* data */")
+    before_data, after_data = page.replace('{ "imports": {} }', _create_import_map()).split("/* data */")
     file.write(f'{before_data}{_encode_for_script(data)[:-1]},"images":[')
-    for index, result in enumerate(read_results(contents.directory)):
+    for index, result in enumerate(contents.results):
         file.write(("," if index else "") + _encode_for_script(_select_image_fields(result)))
     file.write("]}" + after_data)

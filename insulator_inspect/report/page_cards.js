@@ -1,4 +1,6 @@
 // An image's caption, preview and crops. A defect has the same number on the preview, under its crop and in defects.csv.
+import { createElement, formatAttributes, formatScore, report, setStatusColor, towersByName } from "./page_elements.js";
+
 const notesByDefect = new Map(Object.entries(report.notes));
 
 function createThumbnail(source, [left, top, right, bottom], boxes, hasBadges) {
@@ -21,18 +23,18 @@ function createThumbnail(source, [left, top, right, bottom], boxes, hasBadges) {
   return thumbnail;
 }
 
-function createPreview(image) {
+export function createPreview(image) {
   const otherBoxes = image.boxes.filter(box => box.role !== "defect" && box.state !== "dismissed");
   return createThumbnail(image.preview, [0, 0, image.width, image.height], [...otherBoxes, ...image.visibleDefects], true);
 }
 
-function createCrops(boxes) {
+export function createCrops(boxes) {
   return createElement("div", { className: "crops" }, boxes.filter(box => box.crop).map(box => {
-    const { priority, comment } = notesByDefect.get(box.defect_id) ?? {};
+    const { priority, comment, closure } = notesByDefect.get(box.defect_id) ?? {};
     const lines = [
       box.score === null ? " drawn" : ` ${formatScore(box.score)}`,
       `${box.state}, ${box.insulator_number === null ? "insulator not found" : `insulator ${box.insulator_number}`}`,
-      box.state === "confirmed" && box.defect_id, priority && `priority: ${priority}`, comment,
+      box.state === "confirmed" && box.defect_id, priority && `priority: ${priority}`, closure, comment,
     ];
     return createElement("figure", { className: box.state },
       createThumbnail(box.crop, box.crop_xyxy, [box], false),
@@ -41,12 +43,12 @@ function createCrops(boxes) {
   }));
 }
 
-function createCaption(image, isDetailed) {
+export function createCaption(image, isDetailed) {
   const counts = Map.groupBy(image.visibleDefects, box => box.state);
   const hiddenBoxes = image.defects.filter(box => !image.visibleDefects.includes(box));
   const dismissedCount = hiddenBoxes.filter(box => box.state === "dismissed").length;
   const distanceText = image.tower_distance_m === null ? "" : `, ${Math.round(image.tower_distance_m)} m away`;
-  const facts = [
+  const captionFields = [
     ...[...counts].map(([state, boxes]) => `${boxes.length} ${state}`),
     dismissedCount > 0 && `${dismissedCount} dismissed`,
     hiddenBoxes.length > dismissedCount && `${hiddenBoxes.length - dismissedCount} hidden by the filters`,
@@ -60,12 +62,12 @@ function createCaption(image, isDetailed) {
   const status = setStatusColor(createElement("span", { className: "status" }, report.statuses[image.status].title), image.status);
   return [
     createElement("h3", {}, image.name),
-    createElement("p", {}, status, facts.map(fact => ` · ${fact}`)),
+    createElement("p", {}, status, captionFields.map(field => ` · ${field}`)),
     ..."error" in image ? [createElement("p", {}, `Not inspected: ${image.error}.`)] : [],
   ];
 }
 
-function createCard(image, maxCropCount, onEnlarge) {
+export function createCard(image, maxCropCount, onEnlarge) {
   const omittedCount = image.visibleDefects.length - maxCropCount;
   const card = createElement("article", { className: image.status },
     createElement("div", { className: "overview" }, createCaption(image, false), image.preview &&
@@ -75,7 +77,7 @@ function createCard(image, maxCropCount, onEnlarge) {
   return setStatusColor(card, image.status);
 }
 
-function createTowerHeading(name) {
+export function createTowerHeading(name) {
   const tower = towersByName.get(name);
   const position = tower && `${tower.latitude.toFixed(6)}, ${tower.longitude.toFixed(6)}${tower.listed ? "" : " (first image)"}`;
   return createElement("h2", {}, name ?? "No position", " ",

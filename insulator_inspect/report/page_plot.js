@@ -1,4 +1,6 @@
 // The plot of positions, in meters east and south of the first one.
+import { createElement, getElement, images, report, setStatusColor, summary } from "./page_elements.js";
+
 const METERS_PER_DEGREE = 111195, PLOT_MARGIN_PX = 35, MIN_PLOT_SPAN_M = 100, MAX_LABELED_TOWERS = 100, PLOT_HIT_RADIUS_PX = 15;
 const locatedImages = images.filter(image => "latitude" in image);
 
@@ -35,7 +37,7 @@ function drawTowerLabels(context, towers, project, [width, height], occupiedBoxe
   }
 }
 
-function drawPlot(matchingImages, selectedTower) {
+export function drawPlot(matchingImages, selectedTower) {
   const canvas = getElement("plot"), { clientWidth: width, clientHeight: height } = canvas, pixelRatio = Math.max(devicePixelRatio, 2);
   if (!width) return;
   Object.assign(canvas, { width: width * pixelRatio, height: height * pixelRatio });
@@ -68,7 +70,7 @@ function drawPlot(matchingImages, selectedTower) {
 }
 
 // Returns the name of the tower of the image or the tower under a click, or undefined.
-function findClickedTower({ offsetX, offsetY, target }) {
+export function findClickedTower({ offsetX, offsetY, target }) {
   const { project } = createProjection(target.clientWidth, target.clientHeight);
   let nearest, nearestDistance = PLOT_HIT_RADIUS_PX;
   for (const item of [...locatedImages, ...summary.towers]) {

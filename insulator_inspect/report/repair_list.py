@@ -1,24 +1,40 @@
-"""The repair list: the confirmed defects by tower, as CSV, GeoJSON and KML."""
+"""The repair list, which is the open defects by tower, as CSV, GeoJSON and KML; and the list of all confirmed ones."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TextIO
 
-from ..defects.grouping import Defect
+from ..structures.defects import PRIORITIES, Defect
 from .csv_files import flatten_tower_attributes, list_tower_columns, write_csv
 from .gis import Feature, write_geojson, write_kml
-from .summary import ReportContents, group_by_tower
+from .summary import ReportContents
 
 _COLUMNS = (
     *("tower", "defect_id", "label", "priority", "comment", "capture_time", "latitude", "longitude", "position_of"),
     *("path", "frame", "time_s", "insulator", "crop", "observations", "unreviewed_at_tower"),
 )
 _COMPARISON_COLUMNS = ("change", "previous_defect_id")
-_DESCRIPTION = "Confirmed defects only. Each point is the tower's position, or that of the first image of a site."
+_HISTORY_COLUMNS = ("flight", "last_seen", "last_seen_flight", "merged_ids", "question")
+_REGISTER_COLUMNS = (
+    *(
+        "tower",
+        "defect_id",
+        "label",
+        "status",
+        "closed_on",
+        "closure_note",
+        "priority",
+        "comment",
+        "latitude",
+        "longitude",
+    ),
+    *("path", "frame", "capture_time", *_HISTORY_COLUMNS),
+)
+_DESCRIPTION = "Open defects only. Each point is the tower's position, or that of the first image of a site."
 _PRIORITY_COLORS = dict(high="#b3261e", medium="#e08600", low="#14539a", none="#586374")
 
 
 class TowerRepairs(NamedTuple):
-    """The confirmed defects of one tower, each with its row of the repair list.
+    """The open defects of one tower, each with its row of the repair list.
 
     Attributes:
         tower: The tower's entry in summary.json, or None for images without a position.
@@ -31,32 +47,43 @@ class TowerRepairs(NamedTuple):
     unreviewed_count: int
 
 
-def _create_row(defect: Defect, tower: dict[str, Any] | None) -> dict[str, Any]:
-    _, image, box = defect.observations[0]
-    row = dict.fromkeys(_COLUMNS) | {
-        key: image.get(key) for key in ("tower", "capture_time", "path", "frame", "time_s")
-    }
-    row.update(defect_id=defect.id, label=defect.label, priority=defect.priority, comment=defect.comment)
-    row.update(insulator=box["insulator_number"], crop=box.get("crop"))
-    row.update(observations=sum(observation.box["state"] != "dismissed" for observation in defect.observations))
-    if tower:
-        row.update(latitude=tower["latitude"], longitude=tower["longitude"])
-        row.update(flatten_tower_attributes(tower["attributes"]), position_of="tower" if tower["listed"] else "site")
+def _create_row(contents: ReportContents, defect: Defect) -> dict[str, Any]:
+    register, (image_key, image, box, _) = contents.register, defect.observations[0]
+    row = dict.fromkeys(_COLUMNS) | {key: image.get(key) for key in ("capture_time", "path", "frame", "time_s")}
+    row.update(
+        tower=defect.tower, defect_id=defect.id, label=defect.label, priority=defect.priority, comment=defect.comment
+    )
+    row.update(insulator=box["insulator_number"], crop=box.get("crop"), observations=defect.observation_count)
+    row.update(
+        flight=register.get_flight(image_key).name,
+        last_seen=defect.last_seen,
+        last_seen_flight=register.get_last_flight(defect).name,
+    )
+    row.update(merged_ids=" ".join(defect.member_ids[1:]), question=contents.questions.get(defect.id))
+    if defect.tower:
+        tower = register.towers.towers[defect.tower]
+        row.update(latitude=tower.latitude, longitude=tower.longitude, position_of="tower" if tower.listed else "site")
+        row.update(flatten_tower_attributes(dict(tower.attributes)))
     return row
 
 
+def _rank_defect(defect: Defect) -> tuple[Any, ...]:
+    _, image, box, _ = defect.observations[0]
+    return (*PRIORITIES, None).index(defect.priority), image["path"], image.get("frame", 0), box["number"], defect.id
+
+
 def iterate_tower_repairs(contents: ReportContents) -> Iterator[TowerRepairs]:
-    """Yield each tower that has a confirmed defect, the most urgent first."""
-    groups = group_by_tower(contents.defects)
-    changes = {change.current.id: change for change in contents.changes if change.current}
+    """Yield each tower that has an open defect, the most urgent first."""
+    changes = {row.get("defect_id") or row.get("previous_defect_id"): row for row in contents.changes}
     for tower in [*contents.summary["towers"], None]:
-        defects = groups[tower and tower["name"]]
-        unreviewed_count = sum(defect.state == "unreviewed" for defect in defects)
-        repairs = [(defect, _create_row(defect, tower)) for defect in defects if defect.state == "confirmed"]
+        defects = list(contents.register.list_tower_defects(tower and tower["name"]))
+        unreviewed_count = sum(defect.status == "unreviewed" for defect in defects)
+        open_defects = sorted((defect for defect in defects if defect.status == "open"), key=_rank_defect)
+        repairs = [(defect, _create_row(contents, defect)) for defect in open_defects]
         for defect, row in repairs:
             row.update(unreviewed_at_tower=unreviewed_count)
             if change := changes.get(defect.id):
-                row.update(change=change.change, previous_defect_id=change.previous and change.previous.id)
+                row.update({column: change.get(column) for column in _COMPARISON_COLUMNS})
         if repairs:
             yield TowerRepairs(tower, repairs, unreviewed_count)
 
@@ -74,7 +101,11 @@ def _iterate_features(contents: ReportContents) -> Iterator[Feature]:
 
 def write_repairs_csv(contents: ReportContents, file: TextIO) -> None:
     """Write repairs.csv."""
-    write_csv(file, [*_COLUMNS, *_COMPARISON_COLUMNS, *list_tower_columns(contents.summary)], _iterate_rows(contents))
+    write_csv(
+        file,
+        [*_COLUMNS, *_COMPARISON_COLUMNS, *_HISTORY_COLUMNS, *list_tower_columns(contents.summary)],
+        _iterate_rows(contents),
+    )
 
 
 def write_repairs_geojson(contents: ReportContents, file: TextIO) -> None:
@@ -85,3 +116,14 @@ def write_repairs_geojson(contents: ReportContents, file: TextIO) -> None:
 def write_repairs_kml(contents: ReportContents, file: TextIO) -> None:
     """Write repairs.kml."""
     write_kml(file, _iterate_features(contents), _DESCRIPTION, contents.summary, _PRIORITY_COLORS)
+
+
+def write_register_csv(contents: ReportContents, file: TextIO) -> None:
+    """Write register.csv, with a row for each defect that is open or closed."""
+    defects, rows = (defect for defect in contents.register.defects.values() if defect.state == "confirmed"), []
+    for defect in sorted(defects, key=lambda defect: (defect.tower is None, defect.tower or "", _rank_defect(defect))):
+        closure_fields = (
+            dict(closed_on=defect.closure["date"], closure_note=defect.closure["note"]) if defect.closure else {}
+        )
+        rows.append(_create_row(contents, defect) | closure_fields | dict(status=defect.status))
+    write_csv(file, _REGISTER_COLUMNS, rows)

@@ -1,34 +1,50 @@
 """summary.json: the totals by status, class and tower."""
 
+import pickle
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
-from ..defects.comparison import Change
-from ..defects.decisions import Decisions, get_image_key
-from ..defects.grouping import Defect, count_defects, rank_tower
-from ..geo import Tower
-from ..structures.results import STATES, STATUSES, InspectionResult, ReviewedBox, Settings
+from ..pipeline.importing import describe_import
+from ..store.database import Store, find_duplicates
+from ..store.questions import QuestionKind, list_question_items
+from ..store.register import Register
+from ..structures.results import (
+    CONCLUSIVE_STATUSES,
+    FORMAT_VERSION,
+    STATUSES,
+    InspectionResult,
+    ReviewedBox,
+    get_settings,
+)
+from .comparison import ChangeRow, compare_flights, list_earlier_flight_names
 
-SETTINGS_KEYS = ("model_sha256", "mode", "thresholds", "frame_stride")
-CONCLUSIVE_STATUSES = ("defect", "no_defect_found")  # an image of any other status says nothing about the line
+_RANKING_KEYS = ("high_priority_defects", "confirmed_defects", "unreviewed_defects", "highest_score")
+
+
+class ResultSpool:
+    """Results in a temporary ``file``, which each writer can iterate over without their being in memory."""
+
+    def __init__(self, file: IO[bytes], results: Iterable[InspectionResult]) -> None:
+        self._file, self._count = file, 0
+        for result in results:
+            pickle.dump(result, file)
+            self._count += 1
+
+    def __iter__(self) -> Iterator[InspectionResult]:
+        self._file.seek(0)
+        return (pickle.load(self._file) for _ in range(self._count))
 
 
 class ReportContents(NamedTuple):
-    """What the writers of a report's files need, besides detections.jsonl."""
+    """What the writers of a report's files need. ``results`` are the lines of detections.jsonl."""
 
-    directory: Path
+    register: Register
+    results: Iterable[InspectionResult]
     summary: dict[str, Any]
-    defects: list[Defect]
-    changes: list[Change]
-
-
-def get_settings(run: dict[str, Any], is_video: bool) -> Settings:
-    """Return the ``SETTINGS_KEYS`` of a result, from a run's description as in summary.json."""
-    settings = Settings(model_sha256=run["model"]["sha256"], mode=run["mode"], thresholds=run["thresholds"])
-    return settings | Settings(frame_stride=run["frame_stride"]) if is_video else settings
+    changes: list[ChangeRow]
+    questions: Mapping[str, QuestionKind]
 
 
 def list_active_boxes(result: InspectionResult, role: str) -> list[ReviewedBox]:
@@ -36,58 +52,110 @@ def list_active_boxes(result: InspectionResult, role: str) -> list[ReviewedBox]:
     return [box for box in result["review"]["boxes"] if box["role"] == role and box["state"] != "dismissed"]
 
 
-def group_by_tower(defects: Iterable[Defect]) -> defaultdict[str | None, list[Defect]]:
-    """Return ``defects`` by the name of their tower, in their order."""
-    groups = defaultdict[str | None, list[Defect]](list)
-    for defect in defects:
-        groups[defect.tower].append(defect)
-    return groups
+class _TowerTotals:
+    """The counts of one tower's images. That of unreviewed defects is a lower bound, which more images do not raise."""
+
+    def __init__(self) -> None:
+        self.counts, self.max_label_counts, self.highest_score = Counter[str](), Counter[str](), 0.0
+
+    def add_image(self, status: str, defects: list[ReviewedBox]) -> None:
+        self.counts.update({"photos": 1, "defects": len(defects), status: 1})
+        if unreviewed := [box for box in defects if box["state"] == "unreviewed" and box["is_counted"]]:
+            self.max_label_counts |= Counter(box["label"] for box in unreviewed)
+            self.highest_score = max(self.highest_score, *(box["score"] or 0 for box in unreviewed))
+
+    @property
+    def coverage(self) -> str:
+        if any(self.counts[status] for status in CONCLUSIVE_STATUSES):
+            return "inspected"
+        return "no_usable_image" if self.counts["photos"] else "not_photographed"
 
 
-def _summarize_tower(tower: Tower, counts: Counter[str], defects: Sequence[Defect]) -> dict[str, Any]:
-    coverage = "no_usable_image" if counts["photos"] else "not_photographed"
-    if any(counts[status] for status in CONCLUSIVE_STATUSES):
-        coverage = "inspected"
-    count_keys = ("photos", "defects", *(status for status in STATUSES if status not in CONCLUSIVE_STATUSES))
-    fields = dict(tower._asdict(), attributes=dict(tower.attributes), coverage=coverage)
-    return fields | {key: counts[key] for key in count_keys} | count_defects(defects)
+def _summarize_towers(register: Register, totals: Mapping[str | None, _TowerTotals]) -> list[dict[str, Any]]:
+    """List the towers of the tower list, and the others that have an image or an open defect, the most urgent first."""
+    rows, count_keys = [], ("photos", "defects", *(status for status in STATUSES if status not in CONCLUSIVE_STATUSES))
+    for name, tower in register.towers.towers.items():
+        priorities = [defect.priority for defect in register.list_tower_defects(name) if defect.status == "open"]
+        is_adopted = name in register.towers.adopted_names
+        if priorities or name in totals or (tower.listed and not is_adopted):
+            total = totals.get(name) or _TowerTotals()
+            row = dict(
+                tower._asdict(),
+                attributes=dict(tower.attributes),
+                is_from_earlier_flight=is_adopted,
+                coverage=total.coverage,
+            )
+            row.update({key: total.counts[key] for key in count_keys})
+            row.update(unjudged_count=sum(total.counts[key] for key in count_keys[2:]))
+            row.update(high_priority_defects=priorities.count("high"), confirmed_defects=len(priorities))
+            rows.append(
+                row | dict(unreviewed_defects=total.max_label_counts.total(), highest_score=total.highest_score)
+            )
+    return sorted(rows, key=lambda row: (*(-row[key] for key in _RANKING_KEYS), not row["photos"]))
+
+
+def summarize_review(register: Register) -> dict[str, int]:
+    """Return the entries of ``review`` in summary.json that follow from the register alone."""
+    counts = register.status_counts
+    absent_keys = {
+        image_key
+        for image_key, annotations in register.boxes.annotations.items()
+        if image_key not in register.boxes.images
+        and any(value["state"] == "confirmed" and not value["is_propagated"] for value in annotations.values())
+        and register.get_flight(image_key).id == register.flight.id
+    }
+    return dict(
+        confirmed=counts["open"],
+        unreviewed=counts["unreviewed"],
+        dismissed=counts["dismissed"],
+        repaired=counts["repaired"],
+        mistakes=counts["mistake"],
+        question_count=len(list_question_items(register)),
+        absent_image_count=len(absent_keys),
+        revision=len(register.log.events),
+    )
 
 
 def compute_summary(
-    results: Iterable[InspectionResult],
-    towers: Iterable[Tower],
-    defects: Sequence[Defect],
-    decisions: Decisions,
-    run: dict[str, Any],
-) -> dict[str, Any]:
-    """Return ``run`` with the totals of reviewed ``results``. Every tower is listed, the most urgent first."""
-    statuses, totals, absent_keys = Counter[str](), Counter[str](), decisions.list_image_keys()
-    box_counts = Counter({name: 0 for name, role in run["model"]["roles"].items() if role == "defect"})
-    tower_counts: dict[str | None, Counter[str]] = defaultdict(Counter)
+    store: Store, register: Register, results: Iterable[InspectionResult]
+) -> tuple[dict[str, Any], list[ChangeRow]]:
+    """Return the contents of summary.json, and the rows of changes.csv."""
+    flight, run = register.flight, register.flight.run
+    statuses, totals = Counter[str](), Counter[str]()
+    box_counts = Counter({name: 0 for name, role in register.roles.items() if role == "defect"})
+    tower_totals: dict[str | None, _TowerTotals] = defaultdict(_TowerTotals)
     for result in results:
-        status, labels = result["review"]["status"], [box["label"] for box in list_active_boxes(result, "defect")]
+        status, defects = result["review"]["status"], list_active_boxes(result, "defect")
         statuses[status] += 1
-        box_counts.update(labels)
-        tower_counts[result["tower"]].update({"photos": 1, "defects": len(labels), status: 1})
+        box_counts.update(box["label"] for box in defects)
+        tower_totals[result["tower"]].add_image(status, defects)
         totals["other_settings"] += not get_settings(run, "time_s" in result).items() <= result.items()
         totals["fully_checked"] += result["review"]["is_fully_checked"]
         totals["unidentified"] += "preview" in result and not result.get("content_id")
-        if absent_keys and "preview" in result:
-            absent_keys.discard(get_image_key(result))
-    tower_defects, states = group_by_tower(defects), Counter(defect.state for defect in defects)
-    rows = [_summarize_tower(tower, tower_counts[tower.name], tower_defects[tower.name]) for tower in towers]
-    review: dict[str, Any] = {state: states[state] for state in STATES}
-    review.update(
-        fully_checked_count=totals["fully_checked"], absent_image_count=len(absent_keys), revision=decisions.revision
-    )
-    return dict(
+    files = store.read_files()
+    duplicates, towers = find_duplicates(files, store.read_results()), _summarize_towers(register, tower_totals)
+    summary = dict(
         run,
+        format_version=FORMAT_VERSION,
+        flight=flight.name,
+        flight_id=flight.id,
+        tower_radius_m=flight.tower_radius_m,
+        files=len(files) - len(duplicates),
+        duplicate_files=duplicates,
+        other_files=flight.other_files,
         written=datetime.now().astimezone().isoformat(timespec="seconds"),
         statuses={status: statuses[status] for status in STATUSES},
         defects=dict(box_counts),
         other_settings_count=totals["other_settings"],
-        no_position_count=tower_counts[None]["photos"],
+        no_position_count=tower_totals[None].counts["photos"],
         unidentified_count=totals["unidentified"],
-        review=review,
-        towers=sorted(rows, key=rank_tower),
+        review=dict(summarize_review(register), fully_checked_count=totals["fully_checked"]),
+        imports=list(map(describe_import, register.imports)),
+        towers=towers,
     )
+    changes = []
+    if names := list_earlier_flight_names(register):
+        coverages = {tower["name"]: tower["coverage"] for tower in towers} | {None: tower_totals[None].coverage}
+        changes = compare_flights(register, coverages)
+        summary["previous"] = dict(flight=", ".join(names), changes=Counter(row["change"] for row in changes))
+    return summary, changes

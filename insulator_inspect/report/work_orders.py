@@ -1,18 +1,24 @@
-"""work_orders.html: a printable order for each tower that has a confirmed defect."""
+"""work_orders.html: a printable order for each tower that has an open defect."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from string.templatelib import Template
 from typing import Any, TextIO
 from urllib.parse import quote
 
-from ..defects.comparison import Change
-from ..defects.grouping import Defect
+from ..structures.defects import Defect
 from ..structures.results import get_image_size
+from .formatting import (
+    CHANGE_TITLES,
+    QUESTION_TITLES,
+    describe_closure,
+    describe_model_scope,
+    format_count,
+    format_image_name,
+    format_review_lines,
+)
 from .markup import read_asset, render_html
 from .repair_list import TowerRepairs, iterate_tower_repairs
 from .summary import ReportContents
-from .wording import CHANGE_TITLES, describe_model_scope, format_count, format_image_name, format_review_lines
 
 _NO_TOWER_TITLE = "Images without a position"
 
@@ -26,23 +32,43 @@ def _render_thumbnail(source: str, window: Sequence[float], xyxy: Sequence[float
       <i style="left: {left:.2%}; top: {top:.2%}; width: {box_width:.2%}; height: {box_height:.2%}"></i></div>"""
 
 
+def _describe_question(defect: Defect, row: dict[str, Any]) -> str:
+    if row["question"] == "seen_after_closure":
+        return f"Not yet reviewed. {describe_closure(defect)}"
+    is_named = (
+        row["question"] == "possibly_seen_before"
+        and row.get("change") == "possibly_seen_before"
+        and row["previous_defect_id"]
+    )
+    return (
+        f"Not yet reviewed. {QUESTION_TITLES[row['question']]}{f', {row["previous_defect_id"]}' if is_named else ''}."
+    )
+
+
 def _render_repair(defect: Defect, row: dict[str, Any]) -> Template:
-    _, image, box = defect.observations[0]
-    facts: list[Any] = [
+    _, image, box, _ = defect.observations[0]
+    history_fields: list[Any] = [
+        f"Last seen {f'on {row["last_seen"][:10]} ' if row['last_seen'] else ''}in flight {row['last_seen_flight']}",
+        row.get("change") not in (None, "possibly_seen_before") and CHANGE_TITLES[row["change"]],
+        row["observations"] > 1 and f"seen in {row['observations']} images",
+    ]
+    caption_fields: list[Any] = [
         format_image_name(image),
         row["capture_time"] and row["capture_time"][:19].replace("T", " "),
         row["insulator"] and f"insulator {row['insulator']} in this image",
-        row["observations"] > 1 and f"seen in {row['observations']} images",
-        "change" in row and " ".join(filter(None, (CHANGE_TITLES[row["change"]], row["previous_defect_id"]))),
     ]
+    warning = t'<p class="alert">{_describe_question(defect, row)}</p>' if row["question"] else None
     crop = _render_thumbnail(box["crop"], box["crop_xyxy"], box["xyxy"], "crop") if "crop" in box else None
-    overview = _render_thumbnail(image["preview"], (0, 0, *get_image_size(image)), box["xyxy"], "overview")
+    overview = None
+    if "preview" in image:
+        overview = _render_thumbnail(image["preview"], (0, 0, *get_image_size(image)), box["xyxy"], "overview")
     return t"""<tr><td><article>
       <h3>{defect.id} · {defect.label} <span class="priority {defect.priority}">Priority: {defect.priority or "not set"}
       </span></h3>
-      <p class="quiet">{" · ".join(filter(None, facts))}</p>
+      <p class="quiet">{" · ".join(filter(None, history_fields))}</p>{warning}
       <p class="comment">{defect.comment}</p>
       <div class="thumbnails">{crop}{overview}</div>
+      <p class="quiet">{" · ".join(filter(None, caption_fields))}</p>
       <p class="signature"><span>☐ Repaired</span><span>By</span><span>Date</span></p>
     </article></td></tr>"""
 
@@ -55,21 +81,18 @@ def _get_anchor(order: TowerRepairs) -> str:
     return f"tower-{quote(order.tower['name'], safe='')}" if order.tower else "no-position"
 
 
-def _render_order(order: TowerRepairs, summary: dict[str, Any], open_changes: Sequence[Change]) -> Template:
-    facts, warnings = [], []
+def _render_order(order: TowerRepairs, summary: dict[str, Any]) -> Template:
+    caption_fields, warnings = [], []
     if tower := order.tower:
         origin = "" if tower["listed"] else ", where its first image was taken"
-        facts.append(f"{tower['latitude']:.6f}, {tower['longitude']:.6f} (WGS 84{origin})")
-        facts += [f"{heading}: {value}" for heading, value in tower["attributes"].items()]
-    facts += [format_count(len(order.repairs), "confirmed defect"), f"flight {summary['flight']}"]
+        caption_fields.append(f"{tower['latitude']:.6f}, {tower['longitude']:.6f} (WGS 84{origin})")
+        caption_fields += [f"{heading}: {value}" for heading, value in tower["attributes"].items()]
+    caption_fields += [format_count(len(order.repairs), "open defect"), f"flight {summary['flight']}"]
     if order.unreviewed_count:
         warnings.append(f"Not on this order: {format_count(order.unreviewed_count, 'unreviewed detection')} here.")
-    for change in open_changes:
-        if change.previous:
-            warnings.append(f"{CHANGE_TITLES[change.change]}: {change.previous.id}, {change.previous.label}.")
     # A table, because browsers repeat its head on every printed page.
     return t"""<section id="{_get_anchor(order)}"><table>
-      <thead><tr><th><h2>Work order: {_get_title(order)}</h2><p>{" · ".join(facts)}</p></th></tr></thead>
+      <thead><tr><th><h2>Work order: {_get_title(order)}</h2><p>{" · ".join(caption_fields)}</p></th></tr></thead>
       <tbody><tr><td>{[t'<p class="alert">{warning}</p>' for warning in warnings]}
         <p class="quiet">Issued {summary["written"][:10]}. {describe_model_scope(summary["model"])}</p></td></tr>
       {[_render_repair(defect, row) for defect, row in order.repairs]}</tbody>
@@ -79,16 +102,12 @@ def _render_order(order: TowerRepairs, summary: dict[str, Any], open_changes: Se
 def write_work_orders(contents: ReportContents, file: TextIO) -> None:
     """Write the orders, each of which starts a printed page. A link in the index shows one order alone."""
     summary, orders = contents.summary, list(iterate_tower_repairs(contents))
-    open_changes: dict[str, list[Change]] = defaultdict(list)
-    for change in contents.changes:
-        if not change.current and change.previous and change.previous.state == "confirmed":
-            open_changes[change.tower].append(change)
     links = [t' <a href="#{_get_anchor(order)}">{_get_title(order)} ({len(order.repairs)})</a>' for order in orders]
     index = t"""<h1>Work orders: {summary["flight"]}</h1><p>{" ".join(format_review_lines(summary))}</p>
       <p><a href="report.html">Report</a> <a href="#">All towers</a>{links}</p>"""
     file.write(read_asset("work_orders_head.html"))
     file.write(render_html(t"<nav>{index}</nav>\n"))
     for order in orders:
-        file.write(render_html(_render_order(order, summary, open_changes[_get_title(order)])))
+        file.write(render_html(_render_order(order, summary)))
     if not orders:
-        file.write('<p class="alert">No defect has been confirmed. Run insulator-review on this report.</p>\n')
+        file.write('<p class="alert">No defect is open. Detections are confirmed with insulator-review.</p>\n')

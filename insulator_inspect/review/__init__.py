@@ -1,1 +1,1 @@
-"""The local web application for reviewing a report, and its SQLite store."""
+"""The local web application for reviewing a report, and the operations that append events to its store."""

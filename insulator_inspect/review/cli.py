@@ -8,21 +8,28 @@ import sys
 import threading
 import webbrowser
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 
+from ..io.repair_records import read_repair_records
 from ..io.source_locator import SourceLocator
-from ..report.previous_flight import read_previous_flight
-from ..report.reading import read_summary
-from ..report.wording import format_review_lines
+from ..pipeline.identification import identify_located_results
+from ..pipeline.importing import check_earlier_flight, import_report, revoke_import
+from ..pipeline.tracking import update_tracks
+from ..report.formatting import format_progress_lines, format_review_lines
+from ..report.summary import summarize_review
+from ..report.writing import write_report
+from ..store.closures import record_repairs
+from ..store.database import Store
+from ..store.events import get_default_author
+from ..store.opening import open_store, read_store
 from ..structures.roles import normalize_class_name
 from ..utils.errors import InputError, run_command
-from ..utils.files import lock_output_directory
 from .server import ReviewServer
 from .session import ReviewSession
-from .updating import refresh_report, upgrade_report
 
 HOST = "127.0.0.1"
 DEFAULT_PORT = 8642
@@ -46,7 +53,7 @@ def _build_parser() -> argparse.ArgumentParser:
         metavar="DIR",
         help="where the source images and videos are, if they have moved; may be repeated",
     )
-    add("--previous", type=Path, metavar="REPORT", help="compare with this report of an earlier flight")
+    add("--author", default=get_default_author(), metavar="NAME", help="recorded with each decision (your login name)")
     add(
         "--add-class",
         dest="added_classes",
@@ -59,6 +66,24 @@ def _build_parser() -> argparse.ArgumentParser:
     add("--port", type=int, metavar="N", help=f"default: {DEFAULT_PORT} if it is free; 0 takes any free port")
     add("--no-browser", action="store_true", help="only print the address")
     add("--export", action="store_true", help="update the report's files from the saved decisions, and exit")
+    add = parser.add_argument_group("changes made before the review starts").add_argument
+    repeated: dict[str, Any] = dict(action="append", default=[])
+    add("--previous", type=Path, metavar="REPORT", help="carry forward the defects of this earlier report", **repeated)
+    add(
+        "--import",
+        dest="imported_reports",
+        type=Path,
+        metavar="REPORT",
+        help="add the decisions and repairs of another report or copy",
+        **repeated,
+    )
+    add("--revoke", metavar="REPORT", help="cancel a --previous or an --import", **repeated)
+    add("--repairs", type=Path, metavar="CSV", help="record the repairs in a file of defect IDs and dates", **repeated)
+    add(
+        "--recover",
+        action="store_true",
+        help="restore the decisions that a lost or older store lacks from events.jsonl",
+    )
     return parser
 
 
@@ -74,11 +99,11 @@ def _open_socket(port: int | None) -> socket.socket:
     return listener
 
 
-def _load_session(directory: Path, added_classes: Sequence[str]) -> ReviewSession:
+def _load_session(store: Store, author: str, added_classes: Sequence[str]) -> ReviewSession:
     """Load without garbage collection, whose passes over a large report would slow both the start and requests."""
     gc.disable()
     try:
-        return ReviewSession(directory, added_classes)
+        return ReviewSession(store, author, added_classes)
     finally:
         gc.freeze()
         gc.enable()
@@ -111,25 +136,65 @@ def _serve_report(server: ReviewServer, port: int | None, opens_browser: bool) -
         uvicorn.Server(config).run([listener])
 
 
+def prepare_store(store: Store, source_directories: Sequence[Path]) -> SourceLocator:
+    """Finish the steps that a migration or a stopped inspection left, and return the locator of the source files."""
+    flight = store.read_flight()
+    locator = SourceLocator(store.directory, flight.name, source_directories)
+    identify_located_results(store, locator)
+    if flight.exported_event_count is None:
+        update_tracks(store)
+    return locator
+
+
+def _apply_options(store: Store, args: argparse.Namespace) -> list[str]:
+    """Make all the changes that the options ask for or, if one is invalid, none. Return a line about each."""
+    lines = []
+    with ExitStack() as stack, store.open_transaction():
+        for name in args.revoke:
+            revoke_import(store, name, args.author)
+            lines.append(f"Revoked the import of {name}.")
+        for directory, is_previous in [
+            *((path, True) for path in args.previous),
+            *((path, False) for path in args.imported_reports),
+        ]:
+            if directory.resolve() == store.directory.resolve():
+                raise InputError(f"{directory}: is this report; give another report or a copy")
+            source = stack.enter_context(read_store(directory))
+            if is_previous:
+                check_earlier_flight(source, store.directory, filter(None, store.read_time_range()))
+            lines.append(f"New decisions from {directory}: {import_report(store, source, is_previous, args.author)}.")
+        for path in args.repairs:
+            records, undated_count = read_repair_records(path)
+            recorded_count, known_count = record_repairs(store, records, args.author)
+            lines.append(
+                f"Repairs in {path}: {recorded_count} recorded, {known_count} known already. "
+                f"Rows without a date: {undated_count}."
+            )
+    return lines
+
+
 def _review_report(args: argparse.Namespace) -> None:
     if args.port is not None and not 0 <= args.port <= 65535:
         raise InputError(f"--port must be from 0 to 65535, got {args.port}")
     if "" in args.added_classes:
         raise InputError("--add-class must not be empty")
     directory = args.report_directory
-    locator = SourceLocator(directory, read_summary(directory)["flight"], args.source_directories)
-    previous_flight = read_previous_flight(args.previous, directory) if args.previous else None
-    with lock_output_directory(directory):
-        upgrade_report(directory, locator)
-        if previous_flight or args.export:
-            refresh_report(directory, locator, previous_flight)
-        server = ReviewServer(_load_session(directory, args.added_classes), locator)
+    with open_store(directory, recovers_events=args.recover) as store:
+        locator = prepare_store(store, args.source_directories)
+        for line in _apply_options(store, args):
+            print(line)
         if args.export:
-            _print_missing_files(server.missing_files)
+            summary: dict[str, Any] | None = write_report(store, locator)
+            _print_missing_files(locator.list_missing_files(store.iterate_images()))
         else:
+            session = _load_session(store, args.author, args.added_classes)
+            server = ReviewServer(session, locator)
             _serve_report(server, args.port, not args.no_browser)
-        summary = server.export_report()
-    print(*format_review_lines(summary), sep="\n")
+            summary = server.export_report()
+    print(
+        *(format_review_lines(summary) if summary else format_progress_lines(summarize_review(session.register))),
+        sep="\n",
+    )
     print(f"Repair list: {directory / 'repairs.csv'}\nWork orders: {directory / 'work_orders.html'}")
 
 

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..defects.decisions import get_image_key
-from ..defects.store import read_decisions
 from ..io.source_locator import SourceLocator, read_source_image
-from ..report.reading import is_report_directory, iterate_reviewed_results, read_summary
+from ..store.opening import is_report_directory, read_store
+from ..store.register import Register
 from ..structures.results import get_image_size
 from ..utils.errors import InputError
 
@@ -34,9 +33,10 @@ class ReviewedImage(NamedTuple):
         time_s: The frame's time, or None.
         size_wh: The upright size, in pixels.
         tower: The tower's name, or None. Images of one tower belong in the same split.
-        confirmed: Confirmed and drawn boxes, with the reviewer's classes and coordinates.
+        confirmed: Confirmed and drawn boxes, with the reviewer's classes and coordinates. A repair changes none.
         dismissed: Boxes that the reviewer rejected. One may overlap a confirmed box, as a duplicate of it does.
-        unreviewed: Detections that the reviewer did not see, including those decided in another frame of a track.
+        unreviewed: Detections that the reviewer did not see, including those decided in another frame of a track,
+            and the boxes of a defect that was closed as a mistake.
         is_fully_checked: Whether everything outside ``confirmed`` and ``unreviewed`` is background.
     """
 
@@ -74,26 +74,27 @@ def read_reviewed_images(report_directory: Path, source_directories: Sequence[Pa
     Raises:
         InputError: The directory is not a report, or is of a later format.
     """
-    summary, decisions = read_summary(report_directory), read_decisions(report_directory)
-    locator = SourceLocator(report_directory, summary["flight"], source_directories)
-    decided_keys, images = decisions.list_image_keys(), []
-    for result in iterate_reviewed_results(report_directory, summary, decisions):
-        if "preview" not in result or get_image_key(result) not in decided_keys:
+    with read_store(report_directory) as store:
+        register = Register(store)
+    locator, images = SourceLocator(report_directory, register.flight.name, source_directories), []
+    for image_key, result in register.boxes.images.items():
+        if not register.log.has_image(image_key):
             continue
+        review = register.review_image(image_key, result)
         boxes: dict[str, list[LabeledBox]] = dict(confirmed=[], dismissed=[], unreviewed=[])
-        for box in result["review"]["boxes"]:
+        for box in review["boxes"]:
             state = "unreviewed" if box["is_propagated"] else box["state"]
             x1, y1, x2, y2 = box["xyxy"]
             boxes[state].append(LabeledBox(box["label"], box["role"] or "other", (x1, y1, x2, y2)))
-        if boxes["confirmed"] or boxes["dismissed"] or result["review"]["is_fully_checked"]:
+        if boxes["confirmed"] or boxes["dismissed"] or review["is_fully_checked"]:
             image = ReviewedImage(
                 name=result["path"],
                 source_path=locator.find_source(result),
                 frame=result.get("frame"),
                 time_s=result.get("time_s"),
                 size_wh=get_image_size(result),
-                tower=result["tower"],
-                is_fully_checked=result["review"]["is_fully_checked"],
+                tower=register.get_tower_name(image_key),
+                is_fully_checked=review["is_fully_checked"],
                 **boxes,
             )
             images.append(image)

@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import cv2
+import numpy as np
 from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -18,23 +20,25 @@ from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from ..defects.grouping import Defect
-from ..defects.store import ConflictError
 from ..io.images import read_image_header
 from ..io.source_locator import SourceLocator, read_source_image
-from ..report.crops import load_crop
-from ..report.thumbnails import encode_jpeg
-from ..structures.results import is_thumbnail_name
+from ..pipeline.crops import Crop, load_crop, open_preview
+from ..pipeline.thumbnails import encode_jpeg
+from ..report.summary import summarize_review
+from ..report.writing import CHANGES_NAME, REPORT_FILES, has_current_exports, write_report
+from ..store.database import Store
+from ..structures.defects import Observation
+from ..structures.results import get_image_size, is_thumbnail_name
 from ..utils.errors import InputError, OperationFailedError, describe_error
 from . import queries
 from .operations import OperationRequest, perform_operation
 from .proposals import MatchProposer
 from .security import SameOriginMiddleware
-from .session import ReviewSession
-from .updating import refresh_report
+from .session import ConflictError, ReviewSession
 
 MAX_REQUEST_BYTES = 1 << 20
 SOURCE_JPEG_QUALITY = 95
+FRAME_BGR = (32, 45, 255)
 # The static report has inline scripts, and its own stricter policy in a meta element.
 _REPORT_HEADERS = {"Content-Security-Policy": "frame-ancestors 'none'"}
 
@@ -43,6 +47,14 @@ def _is_displayable(path: Path) -> bool:
     """Return whether a browser decodes the file to the same pixel grid as the inspection did."""
     with path.open("rb") as file:
         return file.read(2) == b"\xff\xd8" and read_image_header(path).orientation == 1
+
+
+def _draw_frame(crop: Crop, xyxy: list[float]) -> np.ndarray:
+    """Return the pixels of ``crop`` with a frame outside the box ``xyxy``, so that it hides nothing of the defect."""
+    scale, margin = crop.image.shape[1] / (crop.xyxy[2] - crop.xyxy[0]), crop.image.shape[1] // 100 + 2
+    corners = (np.reshape(xyxy, (2, 2)) - crop.xyxy[:2]) * scale + [[-margin], [margin]]
+    first, second = corners.round().astype(int).tolist()
+    return cv2.rectangle(crop.image.copy(), first, second, FRAME_BGR, margin // 2)
 
 
 def _create_error_response(request: Request, error: Exception) -> Response:
@@ -61,26 +73,21 @@ class ReviewServer:
     def __init__(self, session: ReviewSession, locator: SourceLocator) -> None:
         """Serve ``session``, with the source files that ``locator`` finds."""
         self._session, self._locator = session, locator
-        self._proposer = MatchProposer(session.directory, locator)
+        self._proposer = MatchProposer(locator)
         self._session_lock, self._export_lock = threading.Lock(), threading.Lock()
-        self._exported_summary = session.summary
-        self._is_export_stale = session.summary["review"]["revision"] != session.decisions.revision
 
     @cached_property
     def missing_files(self) -> list[str]:
         """The names of the source files that were not found."""
-        return self._locator.list_missing_files(self._session.images.values())
+        return self._locator.list_missing_files(self._session.register.boxes.images.values())
 
-    def export_report(self) -> dict[str, Any]:
-        """Rewrite the report's files if they lack a decision, and return the summary. Reviewing may go on meanwhile."""
-        with self._export_lock:
-            if (
-                self._is_export_stale
-                or self._exported_summary["review"]["revision"] != self._session.decisions.revision
-            ):
-                self._exported_summary = refresh_report(self._session.directory, self._locator)
-                self._is_export_stale = False
-            return self._exported_summary
+    def export_report(self) -> dict[str, Any] | None:
+        """Write the exports and return the summary, unless they are current. Reviewing may go on meanwhile."""
+        with self._export_lock, self._connect_store() as store:
+            return None if has_current_exports(store) else write_report(store, self._locator)
+
+    def _connect_store(self) -> Store:
+        return self._call_locked(ReviewSession.connect_store)
 
     def _call_locked[T](self, function: Callable[..., T], *arguments: Any) -> T:
         with self._session_lock:
@@ -108,25 +115,59 @@ class ReviewServer:
         image = read_source_image(path, result.get("time_s"))
         return Response(encode_jpeg(image, SOURCE_JPEG_QUALITY, "444"), media_type="image/jpeg")
 
-    def _find_defect(self, request: Request) -> Defect:
-        """Return the defect of the requested box, with that box as its first observation."""
-        with self._session_lock:
-            box = self._session.get_box(request.path_params["image_key"], request.path_params["box_id"])
-            if box["role"] != "defect":
-                raise HTTPException(404, "This box is not a defect.")
-            defect = self._session.get_defect(box["defect_id"])
-        return defect._replace(observations=sorted(defect.observations, key=lambda item: item.box is not box))
+    def _get_preview(self, request: Request) -> Response:
+        image = self._session.get_image(request.path_params["image_key"])
+        with self._connect_store() as store:
+            if not (data := store.read_thumbnail(image.get("preview", ""))):
+                raise HTTPException(404, "The report has no preview of this image.")
+        return Response(data, media_type="image/jpeg")
+
+    def _get_observation(self, request: Request) -> Observation:
+        return self._call_locked(
+            ReviewSession.get_observation, request.path_params["image_key"], request.path_params["box_id"]
+        )
 
     def _get_crop(self, request: Request) -> Response:
-        crop = load_crop(self._session.directory, self._find_defect(request).observations[0], self._locator)
+        """The views ``context`` and ``overview`` have a frame around the box, for a comparison with another flight."""
+        observation, view = self._get_observation(request), request.query_params.get("view")
+        with self._connect_store() as store:
+            if view == "overview":
+                preview = open_preview(store, observation.image)
+                crop = Crop(preview.image, [0, 0, *get_image_size(observation.image)]) if preview else None
+            else:
+                crop = load_crop(store, observation, self._locator, is_wide=view == "context")
         if crop is None:
             raise HTTPException(404, "Neither the crop nor the source file was found.")
-        return Response(encode_jpeg(crop.image), media_type="image/jpeg")
+        return Response(
+            encode_jpeg(_draw_frame(crop, observation.box["xyxy"]) if view else crop.image), media_type="image/jpeg"
+        )
 
     def _get_matches(self, request: Request) -> Response:
-        defect = self._find_defect(request)
-        observations = self._proposer.rank_candidates(defect, self._call_locked(queries.list_merge_candidates, defect))
-        return JSONResponse([queries.describe_observation(observation) for observation in observations])
+        observation = self._get_observation(request)
+        with self._session_lock:
+            defect = self._session.register.get_defect(observation.box)
+            groups = dict(zip(("earlier", "others"), queries.list_merge_candidates(self._session, defect), strict=True))
+        defect = defect._replace(observations=[observation, *defect.observations])
+        with self._connect_store() as store:
+            ranked = {name: self._proposer.rank_candidates(store, defect, group) for name, group in groups.items()}
+        with self._session_lock:
+            current = {
+                name: [item for item in group if self._session.register.find_defect(item.box["defect_id"])]
+                for name, group in ranked.items()
+            }
+            return JSONResponse(
+                {
+                    name: [queries.describe_observation(self._session, item) for item in group]
+                    for name, group in current.items()
+                }
+            )
+
+    def _get_defect(self, request: Request) -> Response:
+        return JSONResponse(self._call_locked(queries.find_defect, request.query_params.get("id", "")))
+
+    def _get_progress(self, request: Request) -> Response:
+        with self._session_lock:
+            return JSONResponse(summarize_review(self._session.register))
 
     async def _post_operation(self, request: Request) -> Response:
         if request.headers.get("content-type", "").partition(";")[0] != "application/json":
@@ -135,16 +176,17 @@ class ReviewServer:
         return JSONResponse(await run_in_threadpool(self._call_locked, perform_operation, operation_request))
 
     def _post_export(self, request: Request) -> Response:
-        return JSONResponse(self.export_report()["review"])
+        self.export_report()
+        return self._get_progress(request)
 
     def _get_report_file(self, request: Request) -> Response:
         name = request.path_params["name"]
         path = self._session.directory.resolve() / name
-        is_listed = is_thumbnail_name(name) or (name == path.name and name in self._exported_summary["output_files"])
-        if not is_listed or path.resolve() != path or not path.is_file():
-            raise HTTPException(404, "The report has no such file.")
-        if not is_thumbnail_name(name):
+        is_export = name in (*REPORT_FILES, CHANGES_NAME)
+        if is_export:
             self.export_report()
+        if not (is_export or is_thumbnail_name(name)) or path.resolve() != path or not path.is_file():
+            raise HTTPException(404, "The report has no such file.")
         return FileResponse(path, headers=_REPORT_HEADERS)
 
     def create_app(self) -> Starlette:
@@ -155,6 +197,9 @@ class ReviewServer:
             Route("/api/missing-files", self._get_missing_files),
             Route("/api/queue", self._get_queue),
             Route("/api/images/{image_key}", self._get_image),
+            Route("/api/progress", self._get_progress),
+            Route("/api/defect", self._get_defect),
+            Route("/api/images/{image_key}/preview", self._get_preview),
             Route("/api/images/{image_key}/source", self._get_source),
             Route("/api/images/{image_key}/boxes/{box_id}/crop", self._get_crop),
             Route("/api/images/{image_key}/boxes/{box_id}/matches", self._get_matches),

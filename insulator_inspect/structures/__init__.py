@@ -1,1 +1,1 @@
-"""Detections, box operations, inspection results and class roles."""
+"""Detections, inspection results, defects, towers and class roles."""

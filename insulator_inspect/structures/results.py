@@ -1,8 +1,8 @@
 """The result for one image, which is a line of detections.jsonl. docs/formats.md describes each key."""
 
 import re
-from collections.abc import Container
-from typing import Literal, NotRequired, TypedDict, cast, get_args
+from collections.abc import Container, Mapping
+from typing import Any, Literal, NotRequired, TypedDict, cast, get_args
 
 Status = Literal[
     "defect", "no_defect_found", "insulators_too_small", "no_insulator_seen", "unreadable", "not_inspected"
@@ -12,7 +12,8 @@ State = Literal["confirmed", "unreviewed", "dismissed"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 STATES: tuple[State, ...] = get_args(State)  # in order of precedence within a defect
 THUMBNAIL_DIRECTORY = "pictures"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+CONCLUSIVE_STATUSES = ("defect", "no_defect_found")  # an image of any other status says nothing about the line
 THERMAL_REASON = "a thermal image; pass --thermal if the model was trained on thermal images"
 
 
@@ -118,6 +119,12 @@ class InspectionResult(CaptureFields, Settings, TowerFields):
     file_size: NotRequired[int | None]
     tracks: NotRequired[list[int | None]]  # of a video frame, parallel to ``boxes``
     review: NotRequired[ImageReview]
+
+
+def get_settings(run: Mapping[str, Any], is_video: bool) -> Settings:
+    """Return the settings of a result, from a run's description as in summary.json."""
+    settings = Settings(model_sha256=run["model"]["sha256"], mode=run["mode"], thresholds=run["thresholds"])
+    return settings | Settings(frame_stride=run["frame_stride"]) if is_video else settings
 
 
 def create_unreadable_result(reason: str) -> InspectionResult:

@@ -7,7 +7,7 @@ from pathlib import Path
 from mmengine.config import Config
 from mmengine.registry import DATASETS
 
-from insulator_inspect.report.reading import is_report_directory
+from insulator_inspect.store.opening import is_report_directory
 from insulator_inspect.structures.roles import normalize_class_name
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.manifest import record_outputs

@@ -11,7 +11,7 @@ import numpy as np
 from insulator_inspect.inference.model_info import ModelInfo
 from insulator_inspect.inference.onnx_detector import OnnxDetector
 from insulator_inspect.io.images import read_image
-from insulator_inspect.report.reading import read_results
+from insulator_inspect.store.opening import read_store
 from insulator_inspect.structures.results import InspectionResult
 
 from ..datasets.annotations.structures import ImageAnnotation
@@ -101,7 +101,8 @@ def compare_modes(
     info, rows = OnnxDetector(model).info, {}
     for options in (["--fast"], [], ["--tiles"]):
         usage, report_directory = run_inspect(flight, model, temp_directory, "--min-score", 0.1, *options)
-        metrics = _compute_metrics(shots, list(read_results(report_directory)), info)
+        with read_store(report_directory) as store:
+            metrics = _compute_metrics(shots, list(store.iterate_images()), info)
         rows[" ".join(["insulator-inspect", *options])] = dict(shots=len(shots), seconds=usage["seconds"], **metrics)
     if peer_python:
         peer = run_peer(peer_python, temp_directory, "measure_sahi", model.resolve(), flight)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from insulator_inspect.report.reading import is_report_directory
+from insulator_inspect.store.opening import is_report_directory
 from insulator_inspect.structures.roles import assign_roles, normalize_class_name
 from insulator_inspect.utils.errors import InputError
 

@@ -4,11 +4,10 @@ from pathlib import Path
 import blobs
 import cv2
 import pytest
-from reviewing import Reviewer, write_flight
+from reviewing import Reviewer, read_results, write_flight
 
 from insulator_inspect.cli import main
 from insulator_inspect.inference import onnx_detector
-from insulator_inspect.report.reading import read_results
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from media import add_subtitle_tracks, create_frames, encode_jpeg, list_packets,
 from insulator_inspect import InputError, Inspector
 from insulator_inspect.cli import main
 from insulator_inspect.io import images
-from insulator_inspect.report.writing import VERSION_1_FILES
+from insulator_inspect.store.migrations.files import VERSION_1_FILES
 
 FLIGHT = Path("flight")
 TOWERS = 'tower,lat,lon,line "<a>"\nT1,46.503,-91.25,\nT2,46.5,-91.25,=north\n'

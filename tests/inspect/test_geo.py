@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from insulator_inspect.geo import Tower, TowerIndex, read_towers
+from insulator_inspect.geometry.towers import TowerIndex
 from insulator_inspect.io import tower_lists
+from insulator_inspect.io.tower_lists import read_towers
+from insulator_inspect.structures.towers import Tower
 from insulator_inspect.utils.errors import InputError
 
 

@@ -13,10 +13,10 @@ from blobs import BROKEN_IMAGE, HEALTHY_IMAGE, TWO_DEFECT_IMAGE, save_image
 from helpers import read_error_line, read_tree, write_files
 from media import write_video
 
-from insulator_inspect import reconciliation, tasks
 from insulator_inspect.inference.model_info import BUNDLED_MODEL
 from insulator_inspect.io import discovery
-from insulator_inspect.journal import Journal
+from insulator_inspect.pipeline import batch, reconciliation, tasks
+from insulator_inspect.store.database import Store
 from insulator_inspect.utils.files import lock_output_directory
 
 FLIGHT, REPORT = Path("flight"), Path("report")
@@ -253,21 +253,23 @@ def test_disk_full_at_any_write_loses_nothing(run_inspect, capsys, monkeypatch):
         "mjpeg",
     )
     expected = run_inspect("--fast", "--frame-stride", 1)
-    append, remaining_counts = Journal._append, []
+    statements, run_query = [], Store.run_query
 
-    def append_until_full(journal, entry_type, **fields):
-        if not remaining_counts.pop():
-            journal._file.write(b'{"type": "fin')
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        append(journal, entry_type, **fields)
+    def run_query_until_full(store, statement, *parameters):
+        if statement.startswith(("INSERT", "REPLACE", "UPDATE", "RELEASE")):
+            statements.append(statement)
+            if len(statements) > write_count:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return run_query(store, statement, *parameters)
 
-    for write_count in range(15):
-        shutil.rmtree(REPORT)
-        remaining_counts[:] = range(write_count + 1)
+    monkeypatch.setattr(batch, "COMMIT_INTERVAL_S", 0)
+    for write_count in range(0, 50, 3):
+        shutil.rmtree(REPORT, ignore_errors=True)
+        statements.clear()
         with monkeypatch.context() as patch:
-            patch.setattr(Journal, "_append", append_until_full)
+            patch.setattr(Store, "run_query", run_query_until_full)
             run_inspect("--fast", "--frame-stride", 1, status=1)
-        assert read_error_line(capsys).startswith("error: report: No space left on device; free space")
+        assert "No space left on device; free space" in read_error_line(capsys)
         assert run_inspect("--fast", "--frame-stride", 1) == expected
         assert_thumbnails_match(expected)
 
@@ -314,37 +316,42 @@ def test_io_errors_stop_the_run_only_if_they_persist(run_inspect, monkeypatch, f
 def test_stopped_video_is_marked_as_incomplete(run_inspect, monkeypatch):
     save_image(FLIGHT / "a.jpg", BROKEN_IMAGE)
     write_video(FLIGHT / "b.mp4", [BROKEN_IMAGE, HEALTHY_IMAGE])
-    add_image_result = Journal.add_image_result
+    add_image = Store.add_image
 
-    def interrupt_at_second_frame(journal, content_id, result):
-        if result.get("frame") == 1:
+    def interrupt_at_second_frame(store, result, image):
+        if image.get("frame") == 1:
             raise KeyboardInterrupt
-        add_image_result(journal, content_id, result)
+        add_image(store, result, image)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Journal, "add_image_result", interrupt_at_second_frame)
+        patch.setattr(Store, "add_image", interrupt_at_second_frame)
         run_inspect("--fast", "--frame-stride", 1, status=1)
     results = run_inspect("--fast", inputs=["flight/a.jpg"])
     assert (results["b.mp4@0"]["status"], results["b.mp4"]["status"]) == ("defect", "not_inspected")
 
 
-def test_damaged_journal_is_restored_from_the_detections(run_inspect, first_results):
-    path = REPORT / ".journal.jsonl"
-    lines = path.read_bytes().splitlines(keepends=True)
-    for index in range(len(lines)):
-        for remaining_lines in (lines[:index], [*lines[:index], b"\0\0\n", *lines[index + 1 :]]):
-            path.write_bytes(b"".join(remaining_lines))
-            assert run_inspect("--fast", inputs=["flight/day2"]) == first_results
+def test_lost_store_of_an_unreviewed_report_is_rebuilt_from_its_exports(run_inspect, blob_backend, first_results):
+    (REPORT / "report.sqlite").unlink()
+    assert run_inspect("--fast", inputs=["flight/day2"]) == first_results and blob_backend.calls == 0
     assert_thumbnails_match(first_results)
 
 
-def test_report_copied_without_hidden_files_continues(run_inspect, blob_backend, first_results):
-    shutil.copytree(REPORT, "copy", ignore=shutil.ignore_patterns(".*"))
-    assert run_inspect("--fast", inputs=["flight/day2"], out="copy") == first_results and blob_backend.calls == 0
+def test_store_is_one_file_at_rest(first_results):
+    assert [path.name for path in REPORT.glob("*sqlite*")] == ["report.sqlite"] and not list(REPORT.glob(".*"))
 
 
-def test_journal_of_a_later_version_is_refused(run_inspect, first_results, capsys):
-    path = REPORT / ".journal.jsonl"
-    path.write_bytes(path.read_bytes().replace(b'"version": 2', b'"version": 3'))
-    run_inspect(status=2)
-    assert "later release" in read_error_line(capsys)
+def test_append_adds_other_cards_with_the_same_names(run_inspect, blob_backend, first_results, capsys):
+    for card_index in (1, 2):
+        for seed, name in enumerate(NAMES[:2], 10 * card_index):
+            write_image(Path(f"card{card_index}/DCIM", name), seed)
+        run_inspect("--fast", inputs=[f"card{card_index}/DCIM"], status=2)
+        assert "--append" in read_error_line(capsys)
+        results = run_inspect("--fast", "--append", inputs=[f"card{card_index}/DCIM"])
+    assert list(results) == [f"{root}/{name}" for root in ("DCIM", "DCIM (2)") for name in NAMES[:2]] + [
+        f"flight/{name}" for name in NAMES
+    ]
+    assert read_summary()["flight"] == "flight, DCIM, DCIM (2)"
+    for options, directory in ((["--append"], "card1/DCIM"), ([], "card2/DCIM"), ([], "flight")):
+        assert run_inspect("--fast", *options, inputs=[directory]) == results
+    assert blob_backend.calls == 4
+    run_inspect("--append", "--prune", status=2)

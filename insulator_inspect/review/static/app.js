@@ -1,6 +1,7 @@
 // The queue, the selection and the commands. Tasks run one at a time, and the page shows only what the server has stored.
 import { fetchJson, getBoxUrl, postOperation } from "./api.js";
 import { BitmapCache, fetchBitmap } from "./bitmaps.js";
+import { compareDefects } from "./comparison.js";
 import { attachGestures } from "./gestures.js";
 import * as panel from "./panel.js";
 import { Viewer } from "./viewer.js";
@@ -8,11 +9,13 @@ import { Viewer } from "./viewer.js";
 const { getElement } = panel;
 const MATCHES_PER_ROW = 3, LOOKAHEAD_COUNT = 20, MAX_UNDO_STEPS = 500, ZOOM_STEP = 1.5;
 const MATCH_DELAY_MS = 100; // so that proposals do not compete with drawing the image
+const PROGRESS_DELAY_MS = 300;
+const EMPTY_QUEUE_MESSAGES = { questions: "No question is open.", register: "The register has no such defect." };
 const COMMANDS_BY_KEY = {
   c: "confirmBox", x: "dismissBox", u: "undoOperation", arrowleft: "showPrevious", arrowright: "showNext", b: "selectNextBox",
   p: "cyclePriority", t: "focusComment", m: "mergeFirstMatch", s: "splitObservation", d: "toggleDrawing", escape: "stopDrawing",
   h: "toggleBoxes", z: "toggleZoom", "+": "zoomIn", "=": "zoomIn", "-": "zoomOut", r: "dismissRemaining", f: "toggleFullyChecked",
-  "?": "showHelp",
+  l: "compareWithEarlier", "?": "showHelp",
 };
 const REPEATABLE_COMMANDS = new Set(["showPrevious", "showNext", "zoomIn", "zoomOut"]);
 
@@ -22,13 +25,13 @@ const queue = { items: [], index: 0, filters: {} }; // a snapshot of [image key,
 const undoStack = JSON.parse(sessionStorage.getItem("undoStack")) ?? [];
 const unsavedComments = new Map(); // by defect ID, until the server has stored them
 const proposals = { matches: [], visibleCount: 0, timer: 0 };
-let report, lastTask = Promise.resolve(), pendingTaskCount = 0;
+let report, lastTask = Promise.resolve(), pendingTaskCount = 0, progressTimer = 0;
 
 function enqueueTask(task) {
-  document.body.ariaBusy = ++pendingTaskCount > 0;
+  document.body.ariaBusy = String(++pendingTaskCount > 0);
   lastTask = lastTask.then(task)
     .catch(error => panel.showStatus(error.message, true))
-    .finally(() => document.body.ariaBusy = --pendingTaskCount > 0);
+    .finally(() => { document.body.ariaBusy = String(--pendingTaskCount > 0); });
 }
 
 /** Run `task(image, box)`, unless the selection changes first: a key must never decide on a box that was not displayed. */
@@ -38,6 +41,7 @@ function enqueueForSelection(task) {
 }
 
 function loadBitmap(image) {
+  if (!image.width) return panel.setOptionalText("viewer-message", "The report has no image of this defect.");
   const nextKeys = queue.items.slice(queue.index + 1, queue.index + 1 + LOOKAHEAD_COUNT).map(([imageKey]) => imageKey);
   const entry = bitmaps.loadImage(image, nextKeys), isDisplayed = () => viewer.image?.key === image.key;
   const showBitmap = bitmap => {
@@ -47,7 +51,7 @@ function loadBitmap(image) {
   showBitmap(entry.bitmap);
   panel.setOptionalText("viewer-message", entry.bitmap ? "" : "Loading the full resolution…");
   if (entry.bitmap) return;
-  fetchBitmap(`report/${image.preview}`).then(preview => isDisplayed() && !viewer.bitmap && showBitmap(preview), () => {});
+  fetchBitmap(`api/images/${image.key}/preview`).then(preview => isDisplayed() && !viewer.bitmap && showBitmap(preview), () => {});
   entry.promise.then(bitmap => {
     if (!isDisplayed()) return;
     showBitmap(bitmap);
@@ -55,21 +59,33 @@ function loadBitmap(image) {
   }, error => isDisplayed() && panel.setOptionalText("viewer-message", `Preview only. ${error.message}`));
 }
 
+/** Show the number of open questions. It takes a pass over the register, so it waits for a pause in the decisions. */
+function refreshQuestionCount() {
+  clearTimeout(progressTimer);
+  progressTimer = setTimeout(async () => {
+    const { question_count: count } = await fetchJson("api/progress").catch(() => ({ question_count: 0 }));
+    panel.setOptionalText("show-questions", count ? panel.formatCount(count, "question") : "");
+  }, PROGRESS_DELAY_MS);
+}
+
 function renderProposals() {
   panel.renderMatches(proposals.matches, proposals.visibleCount, openObservation, mergeWithMatch);
 }
+
+const fetchMatches = (image, box) => fetchJson(`${getBoxUrl(image.key, box.id)}/matches`);
 
 function loadProposals(image, box) {
   clearTimeout(proposals.timer);
   Object.assign(proposals, { matches: [], visibleCount: MATCHES_PER_ROW, timer: 0 });
   renderProposals();
   if (box?.role !== "defect" || box.state === "dismissed") return;
-  const timer = proposals.timer = setTimeout(async () => {
-    const matches = await fetchJson(`${getBoxUrl(image.key, box.id)}/matches`).catch(() => []);
+  const timer = setTimeout(async () => {
+    const { others } = await fetchMatches(image, box).catch(() => ({ others: [] }));
     if (timer !== proposals.timer) return;
-    proposals.matches = matches;
+    proposals.matches = others;
     renderProposals();
   }, MATCH_DELAY_MS);
+  proposals.timer = timer;
 }
 
 function displayImage(image, boxId, movesView) {
@@ -86,6 +102,8 @@ function displayImage(image, boxId, movesView) {
   getElement("position").textContent = `${formatNumber(Math.min(queue.index + 1, queue.items.length))} of ${formatNumber(queue.items.length)}`;
   panel.renderImage(image, boxId, selectedBox => selectBox(selectedBox, true));
   panel.renderSelection(image, box, openObservation);
+  panel.renderConflicts(image?.conflicts ?? [], settleConflict);
+  if (box?.defect_id !== previousDefectId) getElement("close-form").elements.note.value = "";
   loadProposals(image, box);
 }
 
@@ -110,7 +128,8 @@ async function advanceQueue() {
   for (let index = queue.index + 1; index < queue.items.length; index++) {
     const [imageKey, boxId] = queue.items[index];
     if (image?.key !== imageKey) image = await fetchImage(imageKey);
-    if (!boxId || queue.filters.state !== "unreviewed" || image.boxes.find(box => box.id === boxId)?.state === "unreviewed") {
+    const skipsDecided = queue.filters.view === "detections" && queue.filters.state === "unreviewed";
+    if (!skipsDecided || image.boxes.find(box => box.id === boxId)?.state === "unreviewed") {
       queue.index = index;
       displayImage(image, boxId, true);
       return true;
@@ -122,12 +141,13 @@ async function advanceQueue() {
 async function loadQueue() {
   const filters = Object.fromEntries(new FormData(filterForm));
   for (const element of filterForm.querySelectorAll("[data-view]")) element.hidden = element.dataset.view !== filters.view;
-  const query = new URLSearchParams({ ...filters, min_score: filters.min_score || 0 });
+  const query = new URLSearchParams({ ...filters, min_score: String(filters.min_score || 0) });
   Object.assign(queue, { items: await fetchJson(`api/queue?${query}`), index: 0, filters });
   history.replaceState(null, "", `#${query}`);
   if (queue.items.length) return showQueueItem(0);
   displayImage(null, null, true);
-  panel.setOptionalText("viewer-message", "Nothing matches these filters. Choose another state, or Images to look for missed defects.");
+  panel.setOptionalText("viewer-message", EMPTY_QUEUE_MESSAGES[String(filters.view)] ??
+    "Nothing matches these filters. Choose another state, Images to look for missed defects, or Register for the open defects.");
 }
 
 /** Store `operation`, and display its outcome. `advances` goes on to the next item if the queue's own item was decided. */
@@ -145,6 +165,7 @@ async function saveOperation(image, operation, description, advances = false) {
   undoStack.push({ operationId: response.operation_id, imageKey: image.key, boxId, description, queueImageKey, queueBoxId });
   sessionStorage.setItem("undoStack", JSON.stringify(undoStack.slice(-MAX_UNDO_STEPS)));
   panel.showStatus(`Saved: ${description}`);
+  refreshQuestionCount();
   const isQueueItem = queueImageKey === image.key && queueBoxId === (operation.type === "mark" ? null : boxId);
   if (advances && isQueueItem) {
     if (await advanceQueue()) return;
@@ -153,9 +174,50 @@ async function saveOperation(image, operation, description, advances = false) {
   await showBox(image.key, operation.type === "draw" ? response.box_id : boxId, false);
 }
 
+/** Ask whether the selected box is one of `candidates`, and store the answers. Resolves to whether all were answered. */
+async function askAboutCandidates(candidates) {
+  const remaining = [...candidates], boxId = viewer.selectedBoxId;
+  while (remaining.length) {
+    const { isSame, candidate } = await compareDefects(viewer.image, viewer.selectedBox, remaining);
+    if (!candidate) return false;
+    if (isSame) {
+      const operation = { type: "merge", box_id: boxId, other_image_key: candidate.image_key, other_box_id: candidate.box_id };
+      await saveOperation(viewer.image, operation, `same as ${candidate.defect_id}`);
+      return true;
+    }
+    await saveOperation(viewer.image, { type: "distinguish", box_id: boxId, other_defect_ids: [candidate.defect_id] }, `not ${candidate.defect_id}`);
+    remaining.splice(remaining.indexOf(candidate), 1);
+  }
+  return true;
+}
+
+/** Put the earlier flights' defects to the reviewer, and go on in the queue once nothing is left to ask about the box. */
+async function compareWithEarlier() {
+  const { image, selectedBox: box } = viewer;
+  if (!box?.has_link_candidates || !await askAboutCandidates((await fetchMatches(image, box)).earlier)) return;
+  const [queueImageKey, queueBoxId] = queue.items[queue.index] ?? [];
+  if (queueImageKey === image.key && queueBoxId === box.id && viewer.selectedBox.state === "confirmed" && !viewer.selectedBox.closure) await advanceQueue();
+}
+
 function decideBox(state, label) {
-  enqueueForSelection((image, box) => box && saveOperation(image, { type: "decide", box_id: box.id, state, label },
-    `${label ?? box.label} ${state === "dismissed" && box.score === null ? "deleted" : state}`, true));
+  enqueueForSelection(async (image, box) => {
+    if (!box) return;
+    // Under another class the defect may have other candidates, which the count of questions then shows.
+    const asksAboutLinks = state === "confirmed" && box.has_link_candidates && (label ?? box.label) === box.label;
+    await saveOperation(image, { type: "decide", box_id: box.id, state, label },
+      `${label ?? box.label} ${state === "dismissed" && box.score === null ? "deleted" : state}`, !asksAboutLinks);
+    if (asksAboutLinks) await compareWithEarlier();
+  });
+}
+
+function settleConflict(entries, chosen) {
+  const operation = { type: "settle", event_ids: entries.map(entry => entry.event_id), chosen_event_id: chosen.event_id };
+  enqueueForSelection(image => saveOperation(image, operation, chosen.text));
+}
+
+function closeDefect({ reason, date, note }) {
+  enqueueForSelection((image, box) => saveOperation(image, { type: "close", box_id: box.id, reason, date, note },
+    `${box.defect_id} ${reason === "repaired" ? `repaired on ${date}` : "closed as a mistake"}`));
 }
 
 function mergeWithMatch(match) {
@@ -203,6 +265,7 @@ async function undoOperation() {
     throw error;
   }
   popStep();
+  refreshQuestionCount();
   const index = queue.items.findIndex(([imageKey, boxId]) => imageKey === step.queueImageKey && boxId === step.queueBoxId);
   if (index >= 0) queue.index = index;
   panel.showStatus(`Undone: ${step.description}`);
@@ -215,9 +278,10 @@ async function exportReport() {
   getElement("exports").showModal();
   try {
     await lastTask;
-    const { confirmed, unreviewed } = await fetchJson("api/export", { method: "POST" });
-    getElement("export-status").textContent = `Written to the report's directory: ${panel.formatCount(confirmed, "confirmed defect")}.` +
-      (unreviewed ? ` Not on the list: ${panel.formatCount(unreviewed, "unreviewed detection")}.` : "");
+    const { confirmed, unreviewed, question_count: questionCount } = await fetchJson("api/export", { method: "POST" });
+    getElement("export-status").textContent = `Written to the report's directory: ${panel.formatCount(confirmed, "open defect")}.` +
+      (unreviewed ? ` Not on the list: ${panel.formatCount(unreviewed, "unreviewed detection")}.` : "") +
+      (questionCount ? ` Still to answer: ${panel.formatCount(questionCount, "question")}.` : "");
     getElement("export-links").hidden = false;
   } catch (error) {
     getElement("export-status").textContent = `Not written. ${error.message}`;
@@ -252,6 +316,14 @@ const commands = {
   dismissRemaining: () => enqueueForSelection(image => saveOperation(image, { type: "dismiss_remaining" }, "the rest dismissed", queue.filters.view === "detections")),
   toggleFullyChecked: () => enqueueForSelection(image => saveOperation(image,
     { type: "mark", is_fully_checked: !image.is_fully_checked }, image.is_fully_checked ? "not fully checked" : "fully checked", !image.is_fully_checked)),
+  compareWithEarlier: () => enqueueForSelection(compareWithEarlier),
+  reopenDefect: () => enqueueForSelection((image, box) => saveOperation(image, { type: "reopen", box_id: box.id }, `${box.defect_id} reopened`)),
+  keepClosed: () => closeDefect(viewer.selectedBox.closure_record),
+  showQuestions: () => {
+    filterForm.elements.view.value = "questions";
+    filterForm.elements.tower.value = "";
+    enqueueTask(loadQueue);
+  },
   toggleDrawing: () => setDrawing(!viewer.isDrawing),
   stopDrawing: () => setDrawing(false),
   toggleBoxes: () => {
@@ -281,8 +353,25 @@ function handleKey(event) {
   else commands[command]();
 }
 
+function addFormHandlers() {
+  const addSubmitHandler = (id, handler) => getElement(id).addEventListener("submit", event => {
+    event.preventDefault();
+    viewer.canvas.focus({ preventScroll: true });
+    handler(Object.fromEntries(new FormData(event.target)), event.submitter);
+  });
+  const today = new Date(), { date } = getElement("close-form").elements;
+  date.valueAsDate = new Date(Date.UTC(today.getFullYear(), today.getMonth(), today.getDate()));
+  addSubmitHandler("filters", () => {});
+  addSubmitHandler("close-form", (fields, button) => closeDefect({ ...fields, reason: button.value }));
+  addSubmitHandler("merge-form", fields => enqueueForSelection(async () =>
+    askAboutCandidates([await fetchJson(`api/defect?${new URLSearchParams({ id: fields.defect_id })}`)])));
+  addSubmitHandler("tower-form", ({ tower }) => enqueueForSelection(image =>
+    saveOperation(image, { type: "assign", tower: tower.trim() || null }, `image moved to ${tower.trim() || "the tower at its position"}`)));
+}
+
 function addEventHandlers() {
-  onkeydown = handleKey;
+  window.onkeydown = handleKey;
+  addFormHandlers();
   for (const button of document.querySelectorAll("[data-command]")) button.onclick = commands[button.dataset.command];
   attachGestures(viewer, {
     onSelect: box => selectBox(box, false),
@@ -292,10 +381,6 @@ function addEventHandlers() {
       return saveOperation(image, { type: "draw", label, xyxy }, `${label} drawn`).finally(commands.stopDrawing);
     }),
   });
-  filterForm.onsubmit = event => {
-    event.preventDefault();
-    viewer.canvas.focus({ preventScroll: true });
-  };
   filterForm.onchange = () => enqueueTask(loadQueue);
   getElement("priority").onchange = ({ target: { value } }) => setPriority(() => value || null);
   // After a choice with the pointer, letters are commands again, and not the select's type-ahead.
@@ -307,7 +392,7 @@ function addEventHandlers() {
     panel.showStatus("Enter saves the comment");
   };
   commentInput.onblur = saveComment;
-  onbeforeunload = event => { if (unsavedComments.size) event.preventDefault(); };
+  window.onbeforeunload = event => { if (unsavedComments.size) event.preventDefault(); };
   getElement("more-matches").onclick = () => {
     proposals.visibleCount *= 4;
     renderProposals();
@@ -328,6 +413,7 @@ enqueueTask(async () => {
   }
   addEventHandlers();
   await loadQueue();
+  refreshQuestionCount();
   // Delayed, because the server's scan of every source file would slow the first image of a large report.
   setTimeout(async () => {
     const { count, examples } = await fetchJson("api/missing-files");

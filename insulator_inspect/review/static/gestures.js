@@ -12,6 +12,7 @@ const sortCorners = ([x1, y1, x2, y2]) => [Math.min(x1, x2), Math.min(y1, y2), M
 
 /** Return the indices in xyxy that a drag from `point` changes: two for a corner, four to move the box, or none to pan. */
 function findDraggedIndices(viewer, point, pointerType) {
+  if (!viewer.image.is_current) return [];
   if (viewer.isDrawing) return [2, 3];
   if (!viewer.selectedBox || viewer.hidesBoxes) return [];
   const frame = viewer.getFrame(viewer.selectedBox.xyxy), radius = HANDLE_RADIUS_PX[pointerType] ?? HANDLE_RADIUS_PX.mouse;
@@ -38,7 +39,7 @@ export function attachGestures(viewer, { onSelect, onDraw, onMove }) {
   }
 
   canvas.onpointerdown = event => {
-    if (!viewer.image || event.button > 1) return;
+    if (!viewer.image?.width || event.button > 1) return;
     const point = getPoint(event), imagePoint = viewer.convertToImage(point);
     canvas.setPointerCapture(event.pointerId);
     pointers.set(event.pointerId, point);

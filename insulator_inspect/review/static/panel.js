@@ -1,10 +1,12 @@
 // Renders everything around the viewer. Users' text reaches the page only as text nodes.
 import { getBoxUrl } from "./api.js";
 
+/** @returns {any} The type of an element follows from its ID, which the type checker cannot see. */
 export const getElement = id => document.getElementById(id);
 export const formatCount = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const formatTime = time => time?.slice(0, 19).replace("T", " ");
 
-function createElement(tag, properties, ...children) {
+export function createElement(tag, properties, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
   element.append(...children.filter(Boolean));
   return element;
@@ -26,6 +28,7 @@ export function renderReport(report, onChooseClass) {
   const { tower, label } = getElement("filters").elements, createOption = value => new Option(value, value);
   document.title = getElement("title").textContent = `Review: ${report.flight}`;
   for (const name of report.towers) tower.append(createOption(name));
+  for (const name of [...report.towers, ...report.other_towers]) getElement("tower-names").append(createOption(name));
   for (const select of [label, getElement("drawn-label")]) select.append(...report.classes.map(entry => createOption(entry.label)));
   getElement("priority").append(...report.priorities.map(createOption));
   getElement("classes").append(...report.classes.map((entry, index) => createElement("button",
@@ -41,18 +44,39 @@ const formatBoxScore = box => box.score === null ? "drawn" : `score ${box.score.
 function createCropFigure(observation, isCurrent, onOpen, ...children) {
   // The coordinates are in the URL so that the browser does not reuse the crop of a box that has moved.
   const source = `${getBoxUrl(observation.image_key, observation.box_id)}/crop?${observation.xyxy}`;
-  const title = `${observation.name}: ${observation.label}, ${observation.state}`;
+  const title = `${observation.flight}, ${observation.name}: ${observation.label}, ${observation.state}`;
   return createElement("figure", { className: observation.state, title },
     createElement("button", { className: "crop", ariaPressed: isCurrent, onclick: () => onOpen(observation) },
-      createElement("img", { src: source, alt: title, loading: "lazy" })), ...children);
+      observation.has_image ? createElement("img", { src: source, alt: title, loading: "lazy" }) : "No image"), ...children);
+}
+
+const formatAuthorship = ({ author, time }) => [author, time && new Date(time).toLocaleString()].filter(Boolean).join(", ");
+const describeEvent = entry => [entry.text, createElement("span", { className: "quiet" }, ` ${formatAuthorship(entry)}`)];
+
+function renderClosure(box) {
+  const isContradicted = box.status === "open" && Boolean(box.closure);
+  Object.assign(getElement("closure"), { hidden: !box.closure, className: isContradicted ? "question" : "" });
+  getElement("closure-text").textContent = box.closure;
+  getElement("keep-closed").hidden = !isContradicted;
+  getElement("close-section").hidden = box.status !== "open";
+  getElement("link-question").hidden = !box.has_link_candidates;
+}
+
+/** Show each conflict as a choice between its events. */
+export function renderConflicts(conflicts, onChoose) {
+  getElement("conflicts").replaceChildren(...conflicts.map(entries => createElement("div", { className: "question" },
+    "These decisions disagree. Which one is right?",
+    ...entries.map(entry => createElement("button", { onclick: () => onChoose(entries, entry) }, ...describeEvent(entry))))));
 }
 
 function renderDefect(image, box, onOpen) {
   getElement("defect-id").textContent = box.defect_id;
+  getElement("history-section").hidden = !box.history.length;
+  getElement("history").replaceChildren(...box.history.map(entry => createElement("li", {}, ...describeEvent(entry))));
   getElement("priority").value = box.priority ?? "";
   getElement("observations-section").hidden = box.observation_count < 2;
   getElement("observations-title").textContent = formatCount(box.observation_count, "observation");
-  getElement("observations").replaceChildren(...(box.observation_count < 2 ? [] : box.observations).map(observation =>
+  getElement("observations").replaceChildren(...box.observations.map(observation =>
     createCropFigure(observation, observation.image_key === image.key, onOpen)));
 }
 
@@ -60,16 +84,20 @@ export function renderSelection(image, box, onOpen) {
   getElement("selection").hidden = !box;
   if (!box) return;
   const location = box.insulator_number ? `on insulator ${box.insulator_number}` : box.role === "defect" && "insulator not found";
-  const facts = [box.state + (box.is_propagated ? " in another frame" : ""), formatBoxScore(box), location];
+  const state = box.status === "mistake" ? "closed as a mistake" : box.state + (box.is_propagated ? " in another frame" : "");
+  const captionFields = image.width ? [state, formatBoxScore(box), location] : [state];
+  if (!image.is_current && box.last_seen) captionFields.push(`last seen ${box.last_seen.slice(0, 10)}`);
   getElement("box-title").className = box.state;
-  getElement("box-title").replaceChildren(formatBoxName(box), " ", createElement("span", { className: "quiet" }, facts.filter(Boolean).join(" · ")));
+  getElement("box-title").replaceChildren(formatBoxName(box), " ", createElement("span", { className: "quiet" }, captionFields.filter(Boolean).join(" · ")));
+  renderClosure(box);
   for (const button of getElement("classes").children) button.ariaPressed = button.value === box.label;
   getElement("defect").hidden = box.role !== "defect";
   if (box.role === "defect") renderDefect(image, box, onOpen);
 }
 
 export function renderImage(image, selectedBoxId, onSelect) {
-  const captionParts = image ? [image.name, image.tower, image.capture_time?.slice(0, 19).replace("T", " ")] : [];
+  const captionParts = image ? [!image.is_current && `Flight ${image.flight}`, image.name, image.tower, formatTime(image.capture_time)] : [];
+  document.body.classList.toggle("is-earlier", image?.is_current === false);
   getElement("caption").textContent = getElement("caption").title = captionParts.filter(Boolean).join(" · ");
   getElement("image-section").hidden = getElement("tools").hidden = !image;
   if (!image) return;
@@ -81,8 +109,8 @@ export function renderImage(image, selectedBoxId, onSelect) {
   if (hadFocus) list.querySelector("[aria-pressed=true]")?.focus();
   getElement("image-status").textContent = image.status;
   setPressed("toggleFullyChecked", image.is_fully_checked);
-  getElement("progress").textContent = "Defect detections in the report: " +
-    ["confirmed", "dismissed", "unreviewed"].map(state => `${(image.state_counts[state] ?? 0).toLocaleString("en")} ${state}`).join(", ");
+  getElement("progress").textContent = "Defects in the report: " + ["open", "repaired", "dismissed", "unreviewed"]
+    .map(status => `${(image.status_counts[status] ?? 0).toLocaleString("en")} ${status}`).join(", ");
 }
 
 export function renderMatches(matches, visibleCount, onOpen, onMerge) {

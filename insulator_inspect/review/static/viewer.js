@@ -63,12 +63,13 @@ export class Viewer {
   }
 
   fitImage() {
-    if (this.image) this.#setView([this.image.width / 2, this.image.height / 2], 0);
+    if (this.image?.width) this.#setView([this.image.width / 2, this.image.height / 2], 0);
     this.isFitted = true;
     this.requestRender();
   }
 
   focusBox({ xyxy: [x1, y1, x2, y2], role }) {
+    if (!this.image.width) return this.fitImage();
     const scale = Math.min(...this.#size) / (Math.max(x2 - x1, y2 - y1) * (role === "defect" ? BOX_CONTEXT : 1.3));
     this.#setView([(x1 + x2) / 2, (y1 + y2) / 2], Math.min(scale, MAX_FOCUS_SCALE));
     if (this.#scale === this.#fitScale) this.fitImage();
@@ -76,7 +77,7 @@ export class Viewer {
 
   /** Zoom by `factor`, and move the image point that was at the screen point `from` to `to`. */
   transformView(factor, from = this.#size.map(side => side / 2), to = from) {
-    if (!this.image) return;
+    if (!this.image?.width) return;
     const anchor = this.convertToImage(from);
     this.#setView(this.#center, this.#scale * factor);
     this.#setView(anchor.map((value, axis) => value - (to[axis] - this.#size[axis] / 2) / this.#scale), this.#scale);
@@ -114,7 +115,7 @@ export class Viewer {
     context.reset();
     // For tests and the benchmark: which image is on the screen at full resolution, and how it is mapped.
     canvas.dataset.sharpItem = image && bitmap?.width >= image.width ? `${image.key}/${this.selectedBoxId}` : "";
-    if (!image) return;
+    if (!image?.width) return;
     const origin = this.convertToScreen([0, 0]);
     canvas.dataset.transform = [this.#scale, ...origin];
     context.scale(devicePixelRatio, devicePixelRatio);

@@ -8,7 +8,7 @@ from threading import Lock
 from cachetools import LRUCache, cached
 
 from insulator_inspect.io.images import UnreadableImageError, read_image_header
-from insulator_inspect.report.reading import is_report_directory
+from insulator_inspect.store.opening import is_report_directory
 from insulator_inspect.structures.roles import normalize_class_name
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.files import get_file_state

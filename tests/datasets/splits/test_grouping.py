@@ -10,7 +10,7 @@ from helpers import create_texture, write_image
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import pdist, squareform
 
-from insulator_inspect.geo import convert_to_ecef_m
+from insulator_inspect.geometry.towers import convert_to_ecef_m
 from insulator_inspect.structures.roles import assign_roles
 from insulator_plugin.datasets.annotations.reading import read_annotations
 from insulator_plugin.datasets.annotations.structures import AnnotationSet, BoxAnnotation, ImageAnnotation

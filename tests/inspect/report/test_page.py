@@ -8,11 +8,11 @@ import pytest
 from blobs import BROKEN_IMAGE, EMPTY_IMAGE, HEALTHY_IMAGE, TWO_DEFECT_IMAGE, save_image
 from media import create_frames, encode_jpeg, list_packets, overwrite_bytes, write_video
 from playwright.sync_api import expect, sync_playwright
-from reviewing import TOWER_LIST, read_json
+from reviewing import TOWER_LIST
 
-from insulator_inspect.io.source_locator import SourceLocator
-from insulator_inspect.journal import Journal
-from insulator_inspect.report.writing import write_report
+from insulator_inspect.review.cli import main as run_review
+from insulator_inspect.store.opening import open_store
+from insulator_inspect.store.schema import FileRecord
 from insulator_inspect.structures.results import omit_keys
 
 MARKUP_NAME = "<img src=x onerror=alert(1)> |* data *| <!--<script>.jpg"
@@ -55,13 +55,20 @@ def open_report(page, name="report.html"):
 
 
 def rewrite_report(results, **model_fields):
-    summary = read_json("summary.json")
-    summary["model"].update(model_fields)
-    with Journal(Path("report")) as journal:
-        write_report(results, [], summary, journal, SourceLocator(Path("report"), "flight"))
+    with open_store(Path("report")) as store, store.open_transaction():
+        flight = store.read_flight()
+        flight.run["model"].update(model_fields)
+        store.write_flight(flight)
+        store.write_towers([])
+        store.replace_files({result["path"]: FileRecord(result["content_id"]) for result in results})
+        for result in results:
+            file_result = store.begin_result(result["content_id"], {}, "")
+            store.add_image(file_result, result)
+            store.end_result(file_result)
+    assert run_review(["report", "--export"]) == 0
 
 
-def test_totals_and_towers_follow_the_filters(page, results):
+def test_totals_follow_the_filters(page, results):
     open_report(page)
     names, totals = page.locator("#cards h3"), page.locator("#totals b")
     unreviewed_counts = page.locator("#towers td:nth-child(3)")
@@ -69,7 +76,7 @@ def test_totals_and_towers_follow_the_filters(page, results):
     expect(page.locator("#coverage")).to_contain_text("3 of 4 listed towers inspected. Not photographed (1): T3.")
     expect(page.locator("#unchecked")).to_contain_text("1 unreadable file and 1 image with no insulator seen")
     expect(page.locator("#towers button")).to_have_text([MARKUP_TOWER, "T1", "T4", "T3"])
-    expect(unreviewed_counts).to_have_text(["2", "1", "0", "0"])
+    expect(unreviewed_counts).to_have_text(["2", "1", "0", "not photographed"])
     expect(names).to_have_text([MARKUP_NAME, "a.jpg"])
     widths = page.evaluate("Promise.all([...document.images].map(i => i.decode().then(() => i.naturalWidth)))")
     assert len(widths) == 5 and min(widths) > 0
@@ -82,7 +89,6 @@ def test_totals_and_towers_follow_the_filters(page, results):
         expect(names).to_have_text([MARKUP_NAME])
         expect(page.get_by_label("broken")).not_to_be_checked()
         expect(totals).to_have_text(["4", "1", "1", "1", "1", "1"])
-        expect(unreviewed_counts).to_have_text(["1", "0", "0", "0"])
         expect(page.locator("#subtitle")).to_contain_text("1 flashover, 0 broken")
         open_report(page, "work_orders.html")
         page.go_back()
@@ -124,7 +130,7 @@ def test_enlarged_image_fits_the_screen_and_keeps_the_focus(page, results):
 def test_many_images_are_paged_and_filtered_by_their_displayed_score(page, results):
     template, healthy = (omit_keys(results[name], ["review"]) for name in ("a.jpg", "healthy.jpg"))
     template["boxes"][1]["score"] = 0.6951
-    many = [template | dict(path=f"{n}.jpg", content_id=f"{n}", latitude=45 + n // 10 * 0.003) for n in range(3000)]
+    many = [template | dict(path=f"{n:04}.jpg", content_id=f"{n}", latitude=45 + n // 10 * 0.003) for n in range(3000)]
     rewrite_report([*many, healthy | dict(status="insulators_too_small")], limits="No polymer strings.")
     open_report(page)
     page.locator("#score").fill("0.7")
@@ -133,7 +139,7 @@ def test_many_images_are_paged_and_filtered_by_their_displayed_score(page, resul
     expect(page.locator("#scope")).to_contain_text(re.compile("flashover, broken.*No polymer strings."))
     assert page.locator("*").count() < 3000
     page.locator("#next").click()
-    expect(page.locator("#cards h3").first).to_have_text("48.jpg")
+    expect(page.locator("#cards h3").first).to_have_text("0048.jpg")
     expect(page.locator("#showing")).to_be_focused()
     page.locator("#search").fill("2999.jpg")
     expect(page.locator("#cards h3")).to_have_text(["2999.jpg"])
@@ -145,7 +151,7 @@ def test_listed_towers_are_shown_without_any_position(page, run_inspect):
     run_inspect("--fast", "--towers", "towers.csv")
     open_report(page)
     expect(page.locator("#coverage")).to_contain_text(re.compile("0 of 3 listed towers.*lack of a position: 1 image"))
-    expect(page.locator("#towers td:nth-child(2)")).to_have_text(["not photographed"] * 3)
+    expect(page.locator("#towers td:nth-child(3)")).to_have_text(["not photographed"] * 3)
 
 
 def test_review_is_shown_and_each_work_order_starts_a_page(page, reviewer):
@@ -155,7 +161,7 @@ def test_review_is_shown_and_each_work_order_starts_a_page(page, reviewer):
     reviewer.export_report()
     open_report(page)
     expect(page.locator("#cards h3")).to_have_text(["d.jpg", "a.jpg"])
-    expect(page.locator("#towers td:nth-child(2)")).to_have_text(["1", "1", "not photographed"])
+    expect(page.locator("#towers td:nth-child(2)")).to_have_text(["1", "1", "0"])
     page.get_by_label("dismissed").check()
     expect(page.locator("article", has_text="b.jpg")).to_contain_text("No defect found · 1 dismissed")
     page.get_by_role("link", name="Work orders").click()

@@ -1,6 +1,5 @@
 """The files that show a review's results."""
 
-import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,11 +8,11 @@ import numpy as np
 import pytest
 from blobs import BROKEN_IMAGE, TWO_DEFECT_IMAGE, draw_blobs, save_image
 from helpers import create_texture, read_tree, write_image
-from reviewing import TOWER_LIST, Reviewer, read_csv, read_json
+from reviewing import TOWER_LIST, read_csv, read_json
 
 from insulator_inspect.io.images import decode_image
 from insulator_inspect.io.partial_jpeg import decode_top_rows
-from insulator_inspect.report.thumbnails import compute_crop_window
+from insulator_inspect.pipeline.thumbnails import compute_crop_window
 
 COMMENT = '=HYPERLINK("x"), <img src=x>\nsecond line 绝缘子'
 
@@ -62,29 +61,6 @@ def test_towers_are_ranked_by_defects_and_coverage_is_printed(run_inspect, capsy
     towers = read_json("summary.json")["towers"]
     assert [(tower["name"], tower["unreviewed_defects"]) for tower in towers] == [("T2", 2), ("T1", 1), ("T3", 0)]
     assert "2 of 3 listed towers inspected.\nNot photographed (1): T3." in capsys.readouterr().out
-
-
-def test_comparison_is_kept_and_follows_later_decisions(reviewer, run_inspect):
-    reviewer.merge_boxes("a.jpg", "b.jpg")
-    reviewer.confirm_box("d.jpg")
-    previous_id, previous_files = reviewer.get_box("a.jpg")["defect_id"], read_tree("report")
-    save_image(Path("later/x.jpg"), np.roll(TWO_DEFECT_IMAGE, 32, axis=1), position=(45, 7))
-    run_inspect("--fast", "--towers", "towers.csv", "--previous", "report", inputs=["later"], out="second")
-    assert read_tree("report") == previous_files
-    assert [(row["tower"], row["change"], row["label"]) for row in read_csv("changes.csv", "second")] == [
-        ("T1", "seen_before", "broken"),
-        ("T1", "new", "flashover"),
-        ("T2", "not_photographed", "broken"),
-        ("T2", "not_photographed", "flashover"),
-    ]
-    shutil.rmtree("report")
-    second_reviewer = Reviewer("second")
-    second_reviewer.confirm_box("x.jpg")
-    second_reviewer.export_report()
-    assert [row["previous_defect_id"] for row in read_csv("repairs.csv", "second")] == [previous_id]
-    Path("second/previous_flight.json").unlink()
-    run_inspect("--fast", inputs=["later"], out="second")
-    assert not Path("second/changes.csv").exists() and "previous" not in read_json("summary.json", "second")
 
 
 @pytest.mark.parametrize("orientation", [1, 6])

@@ -162,7 +162,7 @@ def test_decide_draw_kill_restart_export_and_train(reviewer, page, start_server)
     assert page.get_transform()[0] == pytest.approx(2 * scale, rel=0.05)
 
     page.find_element("[data-command=showExports]").click()
-    page.wait_for_text("#export-status", "3 confirmed defects")
+    page.wait_for_text("#export-status", "3 open defects")
     assert [(row["tower"], row["label"], row["priority"], row["comment"]) for row in read_csv("repairs.csv")] == [
         ("T1", "broken", "high", f"'{COMMENT}"),
         ("T1", "broken", "", ""),

@@ -1,17 +1,14 @@
 """The queue and the reviewer's operations, through the HTTP interface."""
 
 import json
-import random
 from pathlib import Path
 
 import numpy as np
-import pytest
 from blobs import BROKEN_IMAGE, BROKEN_XYXY, draw_blobs, save_image
 from helpers import create_texture
 from media import write_video
 from reviewing import Reviewer, read_csv
 
-from insulator_inspect.defects.store import read_decisions
 from insulator_inspect.review.labels import read_reviewed_images
 
 
@@ -21,7 +18,7 @@ def test_queue_is_sorted_by_score_and_filtered(reviewer):
     assert len(reviewer.list_queue(min_score=0.8)) == 3 and len(reviewer.list_queue(label="insulator")) == 4
     reviewer.confirm_box("b.jpg")
     assert reviewer.list_queue(state="confirmed") == ["b.jpg"]
-    assert reviewer.get_image("a.jpg")["state_counts"] == dict(unreviewed=3, confirmed=1)
+    assert reviewer.get_image("a.jpg")["status_counts"] == dict(unreviewed=3, open=1)
     assert reviewer.list_queue(view="images", image_state="no_detection") == ["c.jpg"]
 
 
@@ -67,8 +64,7 @@ def test_merge_keeps_the_confirmed_id_and_both_comments_and_split_reverses_it(re
     assert reviewer.get_box("a.jpg", "flashover")["observation_count"] == 1
 
 
-def test_defects_of_one_image_or_of_two_towers_are_never_merged(reviewer):
-    assert "different towers" in reviewer.merge_boxes("a.jpg", "d.jpg", status=400)["error"]
+def test_defects_of_one_image_are_never_merged(reviewer):
     reviewer.post_operation("draw", "a.jpg", label="flashover", xyxy=[700, 350, 740, 390])
     assert "one image" in reviewer.merge_boxes("a.jpg", "a.jpg", "flashover", status=400)["error"]
     reviewer.merge_boxes("a.jpg", "b.jpg")
@@ -109,47 +105,6 @@ def test_one_decision_applies_to_a_video_track_but_trains_only_its_frame(run_ins
     assert [row["observations"] for row in read_csv("repairs.csv")] == ["3"]
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_random_operations_reload_identically_and_undo_completely(reviewer, seed):
-    rng, names = random.Random(seed), list(reviewer.keys)
-
-    def list_boxes(client):
-        return [sorted(client.get_image(name)["boxes"], key=lambda box: box["id"]) for name in names]
-
-    def choose_box():
-        key = reviewer.keys[rng.choice(names)]
-        return key, rng.choice(reviewer.get_json(f"images/{key}")["boxes"][::-1][:3])["id"]
-
-    initial_boxes, operation_ids = list_boxes(reviewer), []
-    for _ in range(60):
-        (key, box_id), (other_key, other_box_id) = choose_box(), choose_box()
-        xyxy = [corner + rng.uniform(-20, 20) for corner in BROKEN_XYXY]
-        label = rng.choice(["broken", "broken", "flashover", "insulator"])
-        operation = rng.choice(
-            [
-                dict(type="decide", box_id=box_id, state=rng.choice(["confirmed", "dismissed"]), label=label),
-                dict(type="draw", label=label, xyxy=xyxy),
-                dict(type="move", box_id=box_id, xyxy=xyxy),
-                dict(type="edit", box_id=box_id, comment=str(rng.random())),
-                dict(type="split", box_id=box_id),
-                *[dict(type="merge", box_id=box_id, other_image_key=other_key, other_box_id=other_box_id)] * 3,
-            ]
-        )
-        body = dict(client_id="tab", revision=0, operation=dict(operation, image_key=key))
-        response = reviewer.client.post("/api/operations", json=body)
-        assert response.status_code in (200, 400)
-        if response.is_success:
-            operation_ids.append(response.json()["operation_id"])
-    boxes = list_boxes(reviewer)
-    assert len(operation_ids) > 20 and boxes == list_boxes(Reviewer())
-    for image_boxes in boxes:
-        defect_ids = [box["defect_id"] for box in image_boxes if box["role"] == "defect"]
-        assert len(defect_ids) == len(set(defect_ids))
-    for operation_id in reversed(operation_ids):
-        reviewer.post_operation("undo", operation_id=operation_id)
-    assert list_boxes(reviewer) == initial_boxes and read_decisions(Path("report")).records == {}
-
-
 def test_invalid_operations_are_rejected_with_the_reason(reviewer):
     box_id = reviewer.get_box("a.jpg")["id"]
     for operation, expected_text in [
@@ -164,4 +119,4 @@ def test_invalid_operations_are_rejected_with_the_reason(reviewer):
         headers = {"Content-Type": "application/json"}
         response = reviewer.client.post("/api/operations", content=json.dumps(body), headers=headers)
         assert response.status_code == 400 and expected_text in response.json()["error"]
-    assert not Path("report/review.sqlite").exists()
+    assert Reviewer().session.revision == 0

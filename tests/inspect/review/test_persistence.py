@@ -51,7 +51,8 @@ def test_decisions_survive_prune_and_replace(repairs, run_inspect, capsys):
     Path("flight/d.jpg").unlink()
     save_image(Path("flight/a.jpg"), np.roll(HEALTHY_IMAGE, 8, axis=0))
     run_inspect("--fast", "--prune", "--replace")
-    assert list_repairs() == [row for row in repairs if row[0] == "c.jpg"]
+    assert list_repairs() == repairs
+    assert all(Path("report", row["crop"]).is_file() for row in read_csv("repairs.csv"))
     assert "no longer in the report: 2" in capsys.readouterr().out
     run_inspect("--fast", "--replace", inputs=["backup"])
     assert list_repairs() == repairs
@@ -111,13 +112,13 @@ def test_reviewed_images_are_listed_for_training(repairs, reviewer):
 
 def test_decision_that_cannot_be_stored_is_not_shown(repairs, reviewer):
     with limit_file_size(100):
-        assert "review.sqlite" in reviewer.confirm_box("d.jpg", status=500)["error"]
+        assert "report.sqlite" in reviewer.confirm_box("d.jpg", status=500)["error"]
     assert reviewer.get_box("d.jpg")["state"] == Reviewer().get_box("d.jpg")["state"] == "unreviewed"
     reviewer.confirm_box("d.jpg")
 
 
 def test_unusable_store_stops_both_commands_and_is_left_alone(repairs, run_inspect, capsys):
-    path = Path("report/review.sqlite")
+    path = Path("report/report.sqlite")
     with closing(sqlite3.connect(path)) as connection:
         connection.execute("PRAGMA user_version = 2")
     for data, expected_text in ((path.read_bytes(), "format version 2"), (b"my notes" * 99, "not a database")):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from blobs import BROKEN_IMAGE, save_image
 from media import create_frames, write_video
-from reviewing import Reviewer
+from reviewing import Reviewer, read_results
 
 from insulator_inspect.io.video import read_frame_at, read_frames
 
@@ -33,12 +33,12 @@ def test_requests_from_other_origins_and_hosts_are_rejected(reviewer):
 def test_only_the_files_of_the_report_are_served(reviewer):
     reviewer.confirm_box("a.jpg")
     assert "a.jpg" in reviewer.client.get("/report/repairs.csv").text
-    preview = reviewer.get_image("a.jpg")["preview"]
+    preview = read_results()[0]["preview"]
     assert reviewer.client.get(f"/report/{preview}").is_success
     Path("report/notes.txt").write_text("private")
     Path("report", preview).unlink()
     Path("report", preview).symlink_to(Path("towers.csv").resolve())
-    for name in ("notes.txt", "review.sqlite", ".journal.jsonl", "%2e%2e/towers.csv", preview):
+    for name in ("notes.txt", "report.sqlite", "%2e%2e/towers.csv", preview):
         assert reviewer.client.get(f"/report/{name}").status_code == 404
 
 

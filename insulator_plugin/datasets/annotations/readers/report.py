@@ -8,9 +8,8 @@ import cv2
 import numpy as np
 from cachetools import LRUCache
 
-from insulator_inspect.defects.store import STORE_NAME
-from insulator_inspect.report.reading import RESULTS_NAME, SUMMARY_NAME, read_summary
 from insulator_inspect.review.labels import LabeledBox, ReviewedImage, read_reviewed_images
+from insulator_inspect.store.opening import read_store
 from insulator_inspect.structures.box_ops import compute_box_sizes, compute_iof
 from insulator_inspect.structures.roles import normalize_class_name
 from insulator_inspect.utils.errors import InputError
@@ -32,8 +31,7 @@ def find_reviewed_images(directory: Path, source_directories: Sequence[Path] = (
 
     Source files that are found under ``source_directories`` are found without them from then on.
     """
-    paths = [directory / name for name in (RESULTS_NAME, SUMMARY_NAME, STORE_NAME)]
-    key = directory, *(get_file_state(path) for path in paths if path.exists())
+    key = directory, *(get_file_state(path) for path in sorted(directory.glob("[!.]*")) if path.is_file())
     images = _reviewed_images.get(key)
     if (
         source_directories
@@ -107,7 +105,8 @@ def read_report(directory: Path, rename: Mapping[str, str]) -> AnnotationSet:
         raise InputError(f"{directory}: no image has been reviewed; run `insulator-review {directory}` first")
     if not any(image.source_path for image in images):
         raise InputError(f"{directory}: its source files, such as {images[0].name}, were not found; give --photos DIR")
-    report_roles = dict(read_summary(directory)["model"]["roles"])
+    with read_store(directory) as store:
+        report_roles = dict(store.read_flight().run["model"]["roles"])
     for image in images:
         for box in image.confirmed + image.dismissed:
             report_roles.setdefault(box.label, box.role)

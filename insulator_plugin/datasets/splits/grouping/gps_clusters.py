@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from insulator_inspect.geo import convert_to_ecef_m
+from insulator_inspect.geometry.towers import convert_to_ecef_m
 
 CELLS_PER_RADIUS = 20
 

@@ -1,1 +1,0 @@
-"""From detections to defects: decisions, tracking, appearance matching, ranking and the comparison of flights."""

@@ -1,0 +1,125 @@
+"""Brings another report's register into a store, as the union of their events and of what those refer to."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ..store.database import Store
+from ..store.events import Change, Entry, EventLog, create_event, create_undo_event
+from ..store.register import Register, is_previous_flight
+from ..structures.results import CONCLUSIVE_STATUSES
+from ..utils.errors import InputError
+from .crops import list_kept_thumbnails
+
+
+def _describe_inspected_towers(source: Store, register: Register) -> list[dict[str, Any]]:
+    """Return what a comparison needs besides the register: the inspected towers, with their unreviewed detections."""
+    results = register.iterate_results(source)
+    names = dict.fromkeys(result["tower"] for result in results if result["review"]["status"] in CONCLUSIVE_STATUSES)
+    return [
+        dict(
+            tower=name and register.towers.towers[name],
+            unreviewed={
+                defect.id: defect.label
+                for defect in register.list_tower_defects(name)
+                if defect.status == "unreviewed" and defect.observations[0].box["is_counted"]
+            },
+        )
+        for name in names
+    ]
+
+
+def _iterate_thumbnails(source: Store, register: Register, stored_names: set[str]) -> Iterator[tuple[str, str, bytes]]:
+    names = source.read_thumbnail_keys() | list_kept_thumbnails(register)  # an older report has them only as files
+    for name, image_key in names.items():
+        if name not in stored_names and register.log.has_image(image_key) and (data := source.read_thumbnail(name)):
+            yield name, image_key, data
+
+
+def import_report(store: Store, source: Store, is_previous: bool, author: str) -> int:
+    """Add the events of ``source`` to ``store``, atomically. Importing an unchanged source again adds nothing.
+
+    Args:
+        store: The report that receives the events.
+        source: The other report, which is not modified.
+        is_previous: Whether ``source`` is an earlier flight, with which the exports compare this one.
+        author: Who imports it.
+
+    Returns:
+        The number of events that were not in effect in ``store`` before.
+    """
+    register, log = Register(source), EventLog(store.read_events())
+    events = [event for event in register.log.events.values() if event.id in register.log.visible_ids]
+    value: dict[str, Any] = dict(
+        report=source.directory.resolve().name,
+        flight=register.flight.name,
+        created=register.flight.created,
+        start_time=register.start_time,
+        is_previous=is_previous,
+        into_flight_id=store.read_flight().id,
+        event_ids=[event.id for event in events if not event.is_imported],
+        inspected_towers=_describe_inspected_towers(source, register) if is_previous else [],
+    )
+    new_count = sum(event.id not in log.visible_ids and event.type != "import" for event in events)
+    if is_previous:
+        imports = (entry for entry in reversed(log.list_imports()) if entry.change.subject == register.flight.id)
+        latest: dict[str, Any] = next(
+            (entry.change.value for entry in imports if is_previous_flight(entry, value["into_flight_id"])), {}
+        )
+        is_needed = json.dumps(value | dict(report="")) != json.dumps(latest | dict(report=""))
+    else:
+        is_needed = not log.visible_ids.issuperset(value["event_ids"])
+    captures = {
+        key: register.create_capture(key) or capture
+        for key, capture in register.captures.items()
+        if register.log.has_image(key)
+    }
+    with store.open_transaction():
+        if is_needed:
+            store.add_events(event._replace(is_imported=True) for event in events)
+            store.add_events([create_event("import", author, [Change("import", register.flight.id, value, [])])])
+        store.add_aliases(source.read_aliases())
+        store.add_captures(captures)
+        store.add_thumbnails(_iterate_thumbnails(source, register, set(store.read_thumbnail_keys())))
+        store.mark_exported(None)
+    return new_count
+
+
+def check_earlier_flight(source: Store, directory: Path, capture_times: Iterable[str]) -> None:
+    """Raise if ``source`` is later than all ``capture_times`` of the flight of ``directory``, or is that report."""
+    if source.directory.resolve() == directory.resolve():
+        raise InputError(f"--previous {source.directory}: is this report; give the report of an earlier flight")
+    start_time, latest_time = (source.read_time_range()[0] or "")[:19], ""  # local times, since most have no offset
+    for time in capture_times if start_time else ():
+        if (latest_time := max(latest_time, time[:19])) >= start_time:
+            return
+    if latest_time:
+        raise InputError(
+            f"--previous {source.directory}: its first image is of {start_time}, after this flight's last one of "
+            f"{latest_time}; give an earlier report or, if a camera's clock was wrong, use insulator-review --import"
+        )
+
+
+def describe_import(entry: Entry) -> dict[str, Any]:
+    """Return an element of ``imports`` in summary.json."""
+    fields = {key: entry.change.value[key] for key in ("report", "flight", "is_previous")}
+    return dict(id=entry.event.id, **fields, author=entry.event.author, time=entry.event.time)
+
+
+def revoke_import(store: Store, name: str, author: str) -> None:
+    """Cancel the imports of the report that ``name`` identifies: its directory, its flight, or the ID of one import."""
+    imports = EventLog(store.read_events()).list_imports()
+    matches = [
+        entry
+        for entry in imports
+        if name in (entry.event.id, entry.change.value["flight"]) or Path(name).name == entry.change.value["report"]
+    ]
+    if len({entry.change.subject for entry in matches}) != 1:
+        choices = "; ".join(f"{entry.event.id} ({entry.change.value['report']})" for entry in matches or imports)
+        reason = "matches several flights" if matches else "matches no import"
+        raise InputError(
+            f"--revoke {name}: {reason}; "
+            + (f"give one of these IDs: {choices}" if choices else "this report has none")
+        )
+    store.add_events([create_undo_event("revoke", author, (entry.event.id for entry in matches))])

@@ -1,0 +1,107 @@
+"""What the register puts to the reviewer: proposed links between flights, conflicts, and sightings after a repair."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from ..structures.defects import Defect
+from .events import Entry, Key
+from .register import DEFECT_FIELDS, Register
+
+type QuestionKind = Literal["conflict", "seen_after_closure", "possibly_seen_before"]
+
+
+class Conflict(NamedTuple):
+    """Events of which none supersedes the others, although they give different values to the same ``keys``."""
+
+    keys: list[Key]
+    heads: list[Entry]  # of the first key
+    image_keys: list[str]  # of the boxes and images among ``keys``
+    defect_ids: list[str]
+
+
+def get_pair_subject(first_id: str, second_id: str) -> str:
+    """Return the subject under which two defects are recorded as different."""
+    return " ".join(sorted((first_id, second_id)))
+
+
+def are_different(register: Register, first: Defect, second: Defect) -> bool:
+    """Return whether two defects are both in one image, or a reviewer said that they are not the same."""
+    subjects = [get_pair_subject(id_, other_id) for id_ in first.member_ids for other_id in second.member_ids]
+    if any(register.log.get_values("is_different", *subjects)):
+        return True
+    return not register.list_image_keys(first).isdisjoint(register.list_image_keys(second))
+
+
+def list_conflicts(register: Register) -> list[Conflict]:
+    """Return the conflicts. Those between the same events are one, as are the frames of a track."""
+    conflicts: dict[frozenset[str], Conflict] = {}
+    for field, subject in sorted(register.conflict_keys):
+        heads = register.log.get_heads(field, [subject])
+        conflict = conflicts.setdefault(frozenset(head.event.id for head in heads), Conflict([], heads, [], []))
+        conflict.keys.append((field, subject))
+        defect_ids = [subject]
+        if field not in DEFECT_FIELDS:
+            conflict.image_keys.append(subject.partition("/")[0])
+            defect_ids = [change.value["defect_id"] for _, change in heads if field == "box" and change.value]
+        conflict.defect_ids.extend(register.get_root_id(defect_id) for defect_id in defect_ids if defect_id)
+    return list(conflicts.values())
+
+
+class LinkProposer:
+    """Proposes the defects of earlier flights that a defect may be. It is valid until the register changes."""
+
+    def __init__(self, register: Register) -> None:
+        self._register = register
+        self._groups: dict[str | None, dict[tuple[str, str], list[Defect]]] = {}  # by tower, class and flight
+
+    def _get_groups(self, tower_name: str | None) -> dict[tuple[str, str], list[Defect]]:
+        if tower_name not in self._groups:
+            groups = self._groups[tower_name] = defaultdict(list)
+            for defect in self._register.list_tower_defects(tower_name):
+                if defect.status in ("open", "repaired"):
+                    groups[defect.label, defect.flight_id].append(defect)
+        return self._groups[tower_name]
+
+    def is_candidate(self, defect: Defect, earlier: Defect) -> bool:
+        """Return whether ``defect`` may be ``earlier``, which is a confirmed defect of the same tower and class."""
+        register = self._register
+        if (
+            defect.status not in ("open", "unreviewed")
+            or register.flights[earlier.flight_id] >= register.flights[defect.flight_id]
+        ):
+            return False
+        return not are_different(register, defect, earlier)
+
+    def iterate_candidates(self, defect: Defect) -> Iterator[Defect]:
+        """Yield the earlier defects of the same tower and class, except those known to be different from ``defect``."""
+        flights = self._register.flights
+        for (label, flight_id), candidates in self._get_groups(defect.tower).items() if len(flights) > 1 else ():
+            if label == defect.label and flights[flight_id] < flights[defect.flight_id]:
+                yield from (candidate for candidate in candidates if self.is_candidate(defect, candidate))
+
+
+def find_questions(register: Register) -> dict[str, QuestionKind]:
+    """Return the first question about each defect that has one, by defect ID."""
+    proposer, questions = LinkProposer(register), dict[str, QuestionKind]()
+    for conflict in list_conflicts(register):
+        questions |= dict.fromkeys((id_ for id_ in conflict.defect_ids if id_ in register.defects), "conflict")
+    for defect in (defect for defect in register.defects.values() if defect.status == "open"):
+        if defect.is_seen_after_closure:
+            questions.setdefault(defect.id, "seen_after_closure")
+        elif next(proposer.iterate_candidates(defect), None):
+            questions.setdefault(defect.id, "possibly_seen_before")
+    return questions
+
+
+def list_question_items(register: Register) -> list[tuple[str, str | None]]:
+    """Return the (image key, box ID) at which each question is asked. A conflict about an image has no box ID."""
+    questions = find_questions(register)
+    defects = (register.defects[defect_id] for defect_id in questions)
+    observations = (defect.current_observation or defect.observations[0] for defect in defects)
+    items: list[tuple[str, str | None]] = [(item.image_key, item.box["id"]) for item in observations]
+    for conflict in list_conflicts(register):
+        image_keys = [key for key in conflict.image_keys if key in register.boxes.images or key in register.captures]
+        if image_keys and questions.keys().isdisjoint(conflict.defect_ids):
+            items.append((image_keys[0], None))
+    return items
