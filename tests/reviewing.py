@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from blobs import BROKEN_IMAGE, HEALTHY_IMAGE, TWO_DEFECT_IMAGE, save_image
+from media import encode_jpeg
 from starlette.testclient import TestClient
 
 from insulator_inspect.review.cli import prepare_store
@@ -23,6 +24,16 @@ def write_flight():
     save_image(Path("flight/c.jpg"), HEALTHY_IMAGE, position=(45, 7))
     save_image(Path("flight/d.jpg"), TWO_DEFECT_IMAGE, position=(45.01, 7))
     Path("towers.csv").write_text(TOWER_LIST)
+
+
+def write_visit(directory, year, **towers):
+    """Write an image of May of ``year`` for each keyword. Its value is a tower's number, or None for no GPS."""
+    Path(directory).mkdir(exist_ok=True)
+    Path("towers.csv").write_text(TOWER_LIST)
+    for index, (name, number) in enumerate(towers.items()):
+        gps = number and {1: "N", 2: (45 + (number - 1) / 100, 0, 0), 3: "E", 4: (7, 0, 0)}
+        image = np.roll(BROKEN_IMAGE[::2, ::2, ::-1], 8 * index, axis=0)
+        Path(directory, f"{name}.jpg").write_bytes(encode_jpeg(image, gps, {36867: f"{year}:05:04 10:00:00"}))
 
 
 def read_csv(name, directory="report"):
@@ -45,6 +56,7 @@ class Reviewer:
         with open_store(Path(directory)) as store:
             locator = prepare_store(store, list(map(Path, source_directories)))
             self.session = session = ReviewSession(store, author, added_classes)
+        self.initial_revision = session.revision
         self.client = TestClient(ReviewServer(session, locator).create_app(), "http://127.0.0.1:8642")
         earlier_images = {key: capture.result for key, capture in session.register.captures.items()}
         self.keys = {
@@ -72,7 +84,8 @@ class Reviewer:
         matches = self.get_json(f"images/{self.keys[name]}/boxes/{self.get_box(name, label)['id']}/matches")
         return [match["name"] for match in matches[group]]
 
-    def post_operation(self, operation_type, name=None, *, status=200, client_id="tab", revision=0, **fields):
+    def post_operation(self, operation_type, name=None, *, status=200, client_id="tab", revision=None, **fields):
+        revision = self.initial_revision if revision is None else revision
         operation = dict(fields, type=operation_type) | (dict(image_key=self.keys[name]) if name else {})
         body = dict(client_id=client_id, revision=revision, operation=operation)
         response = self.client.post("/api/operations", json=body)

@@ -4,7 +4,7 @@ from pathlib import Path
 import blobs
 import cv2
 import pytest
-from reviewing import Reviewer, read_results, write_flight
+from reviewing import Reviewer, read_results, write_flight, write_visit
 
 from insulator_inspect.cli import main
 from insulator_inspect.inference import onnx_detector
@@ -47,6 +47,18 @@ def reviewer(run_inspect, empty_cache):
     write_flight()
     run_inspect("--fast", "--towers", "towers.csv")
     return Reviewer()
+
+
+@pytest.fixture
+def inspect_visit(run_inspect, empty_cache):
+    """Inspect a ``write_visit`` of ``year`` into the directory "rYEAR", and return its ``Reviewer``."""
+
+    def inspect(year, *options, **towers):
+        write_visit(f"flight{year}", year, **towers)
+        run_inspect("--fast", "--towers", "towers.csv", *options, inputs=[f"flight{year}"], out=f"r{year}")
+        return Reviewer(f"r{year}")
+
+    return inspect
 
 
 @pytest.fixture

@@ -253,19 +253,18 @@ def test_disk_full_at_any_write_loses_nothing(run_inspect, capsys, monkeypatch):
         "mjpeg",
     )
     expected = run_inspect("--fast", "--frame-stride", 1)
-    statements, run_query = [], Store.run_query
+    remaining_counts, run_query = [], Store.run_query
 
     def run_query_until_full(store, statement, *parameters):
-        if statement.startswith(("INSERT", "REPLACE", "UPDATE", "RELEASE")):
-            statements.append(statement)
-            if len(statements) > write_count:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        is_write = statement.startswith(("INSERT", "REPLACE", "UPDATE", "RELEASE"))
+        if is_write and not (remaining_counts and remaining_counts.pop()):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return run_query(store, statement, *parameters)
 
     monkeypatch.setattr(batch, "COMMIT_INTERVAL_S", 0)
-    for write_count in range(0, 50, 3):
-        shutil.rmtree(REPORT, ignore_errors=True)
-        statements.clear()
+    for write_count in range(0, 30, 2):
+        shutil.rmtree(REPORT)
+        remaining_counts[:] = range(write_count + 1)
         with monkeypatch.context() as patch:
             patch.setattr(Store, "run_query", run_query_until_full)
             run_inspect("--fast", "--frame-stride", 1, status=1)

@@ -2,9 +2,7 @@ import random
 
 import pytest
 
-from insulator_inspect.defects.decisions import Decisions, get_image_key
-from insulator_inspect.defects.grouping import count_defects, group_observations
-from insulator_inspect.defects.resolution import apply_decisions
+from insulator_inspect.store.resolution import resolve_boxes, resolve_status
 
 ROLES = dict(insulator="insulator", broken="defect", flashover="defect")
 INSULATOR = dict(label="insulator", role="insulator", score=0.9, xyxy=[0, 0, 1000, 100])
@@ -19,13 +17,13 @@ def create_result(boxes, content_id="a", status="defect"):
 
 
 def resolve_result(result, decided_boxes=(), roles=ROLES):
-    """Apply (state, box) pairs that were decided under another model, and return the decisions."""
-    decisions = Decisions()
-    for index, (state, box) in enumerate(decided_boxes):
-        annotation = dict(box, state=state, defect_id=f"D{index}", detection=box, detections_hash="earlier")
-        decisions.apply_changes({("annotation", get_image_key(result), f"box{index}"): annotation})
-    apply_decisions([result], decisions, roles)
-    return decisions
+    """Apply (state, box) pairs that were decided under another model."""
+    annotations = {
+        f"box{index}": dict(box, state=state, defect_id=f"D{index}", detection=box, detections_hash="earlier")
+        for index, (state, box) in enumerate(decided_boxes)
+    }
+    boxes = resolve_boxes(result, annotations, "insulator" in roles)
+    result["review"] = dict(boxes=boxes, status=resolve_status(result, boxes, False, "insulator" in roles))
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -51,16 +49,15 @@ def test_dismissal_hides_neither_another_class_nor_a_confirmed_duplicate():
 
 def test_box_off_an_insulator_counts_only_if_confirmed_or_if_the_model_has_no_insulator_class():
     box = create_defect_box(0, insulator=None)
-    for decided_boxes, roles, expected_counts, expected_status in [
-        ([], ROLES, (0, 0), "insulators_too_small"),
-        ([("dismissed", box)], ROLES, (0, 0), "insulators_too_small"),
-        ([("confirmed", box)], ROLES, (1, 0), "defect"),
-        ([], dict(broken="defect"), (0, 1), "insulators_too_small"),
+    for decided_boxes, roles, is_counted, expected_status in [
+        ([], ROLES, False, "insulators_too_small"),
+        ([("dismissed", box)], ROLES, False, "insulators_too_small"),
+        ([("confirmed", box)], ROLES, True, "defect"),
+        ([], dict(broken="defect"), True, "insulators_too_small"),
     ]:
         result = create_result([box], status="insulators_too_small")
-        decisions = resolve_result(result, decided_boxes, roles)
-        counts = count_defects(group_observations([result], decisions))
-        assert (counts["confirmed_defects"], counts["unreviewed_defects"]) == expected_counts
+        resolve_result(result, decided_boxes, roles)
+        assert result["review"]["boxes"][1]["is_counted"] == is_counted
         assert result["review"]["status"] == expected_status
 
 
@@ -69,11 +66,3 @@ def test_dismissing_the_defects_of_small_insulators_does_not_clear_the_image():
     result = create_result([box]) | {"is_too_small": True}
     resolve_result(result, [("dismissed", box)])
     assert result["review"]["status"] == "insulators_too_small"
-
-
-def test_unreviewed_count_does_not_grow_with_the_number_of_images():
-    results = [create_result([create_defect_box(index)], f"image{index}") for index in range(10)]
-    results.append(create_result([create_defect_box(0, "flashover"), create_defect_box(99, "flashover")]))
-    for result in results:
-        resolve_result(result)
-    assert count_defects(group_observations(results, Decisions()))["unreviewed_defects"] == 3
