@@ -34,14 +34,14 @@ def _render_thumbnail(source: str, window: Sequence[float], xyxy: Sequence[float
 
 def _describe_question(defect: Defect, row: dict[str, Any]) -> str:
     if row["question"] == "seen_after_closure":
-        return f"Not yet reviewed. {describe_closure(defect)}"
+        return f"To be checked by a reviewer. {describe_closure(defect)}"
     is_named = (
         row["question"] == "possibly_seen_before"
         and row.get("change") == "possibly_seen_before"
         and row["previous_defect_id"]
     )
     return (
-        f"Not yet reviewed. {QUESTION_TITLES[row['question']]}{f', {row["previous_defect_id"]}' if is_named else ''}."
+        f"To be checked by a reviewer. {QUESTION_TITLES[row['question']]}{f', {row["previous_defect_id"]}' if is_named else ''}."
     )
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..report.formatting import format_image_name
 from ..store.events import Change, Entry
 from ..store.register import DEFECT_FIELDS, Register
 from ..structures.defects import Defect
@@ -9,12 +10,13 @@ from ..structures.defects import Defect
 MAX_HISTORY_LENGTH = 100
 
 
-def _describe_change(change: Change) -> str:
+def _describe_change(register: Register, change: Change, shows_corners: bool) -> str:
     value = change.value
     match change.field:
         case "box" if value:
-            corners = ", ".join(f"{corner:.0f}" for corner in value["xyxy"])
-            return f"{value['label']} {value['state']}, box {corners}"
+            name = format_image_name(register.boxes.get_image(change.subject.partition("/")[0]))
+            corners = f", at {' '.join(f'{corner:.0f}' for corner in value['xyxy'])}" if shows_corners else ""
+            return f"{value['label']} {value['state']} in {name}{corners}"
         case "box":
             return "box deleted"
         case "closure" if value:
@@ -29,20 +31,21 @@ def _describe_change(change: Change) -> str:
     return f"{change.field}: {value or 'none'}"
 
 
-def describe_entry(entry: Entry) -> dict[str, Any]:
+def describe_entry(register: Register, entry: Entry, shows_corners: bool = False) -> dict[str, Any]:
     """Return who did what, and when."""
     event, change = entry
-    return dict(event_id=event.id, author=event.author, time=event.time, text=_describe_change(change))
+    return dict(event_id=event.id, author=event.author, time=event.time, text=_describe_change(register, change, shows_corners))
 
 
 def list_history(register: Register, defect: Defect) -> list[dict[str, Any]]:
     """Return the latest events about ``defect``, the oldest first. A decision about a track is listed once."""
     subjects = (f"{item.image_key}/{item.box['id']}" for item in defect.observations)
     entries = [
-        entry
-        for entry in register.log.iterate_history("box", subjects)
-        if not (entry.change.value or {}).get("is_propagated")
+        Entry(event, change)
+        for event, change in register.log.iterate_history("box", subjects)
+        if not change.value or not (change.value["is_propagated"] or change.value["state"] == "unreviewed")
     ]
     for field in DEFECT_FIELDS:
         entries += register.log.iterate_history(field, defect.member_ids)
-    return list(map(describe_entry, sorted(entries, key=lambda entry: entry.event.time)[-MAX_HISTORY_LENGTH:]))
+    entries.sort(key=lambda entry: entry.event.time)
+    return [describe_entry(register, entry) for entry in entries[-MAX_HISTORY_LENGTH:]]

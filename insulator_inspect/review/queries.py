@@ -133,16 +133,39 @@ def describe_observation(session: ReviewSession, observation: Observation) -> di
     )
 
 
+def _sample_observations(defect: Defect) -> list[Observation]:
+    return defect.observations[:: -(-len(defect.observations) // MAX_LISTED_OBSERVATIONS)]
+
+
+def describe_candidate(session: ReviewSession, observation: Observation) -> dict[str, Any]:
+    """Describe an observation, with the other ``views`` of its defect."""
+    defect = session.register.get_defect(observation.box)
+    others = (item for item in _sample_observations(defect) if item.image_key != observation.image_key)
+    views = [describe_observation(session, item) for item in others if item.box["state"] != "dismissed"]
+    return dict(describe_observation(session, observation), views=views)
+
+
 def find_defect(session: ReviewSession, text: str) -> dict[str, Any]:
-    """Describe the best observation of the defect whose ID the reviewer typed."""
+    """Describe the defect whose ID the reviewer typed."""
     if not (defect := session.register.find_defect(normalize_defect_id(text))):
         raise InputError(f"This report has no defect {text!r}.")
-    return describe_observation(session, defect.observations[0])
+    return describe_candidate(session, defect.observations[0])
+
+
+def describe_matches(session: ReviewSession, earlier: list[Observation], others: list[Observation]) -> dict[str, Any]:
+    """Describe the ranked results of ``list_merge_candidates``, except those that were deleted during the ranking."""
+
+    def is_present(item: Observation) -> bool:
+        return session.register.find_defect(item.box["defect_id"]) is not None
+
+    return dict(
+        earlier=[describe_candidate(session, item) for item in filter(is_present, earlier)],
+        others=[describe_observation(session, item) for item in filter(is_present, others)],
+    )
 
 
 def _describe_defect(session: ReviewSession, defect: Defect, proposer: LinkProposer) -> dict[str, Any]:
-    step = -(-len(defect.observations) // MAX_LISTED_OBSERVATIONS)
-    observations = defect.observations[::step] if len(defect.observations) > 1 else []
+    observations = _sample_observations(defect) if len(defect.observations) > 1 else []
     return dict(
         priority=defect.priority,
         comment=defect.comment,
@@ -176,7 +199,7 @@ def describe_image(session: ReviewSession, image_key: str) -> dict[str, Any]:
         is_fully_checked=review["is_fully_checked"],
         boxes=boxes,
         conflicts=[
-            list(map(describe_entry, conflict.heads))
+            [describe_entry(register, head, shows_corners=True) for head in conflict.heads]
             for conflict in list_conflicts(register)
             if image_key in conflict.image_keys or not defect_ids.isdisjoint(conflict.defect_ids)
         ],

@@ -1,5 +1,6 @@
 """The HTTP interface. Handlers run in worker threads, and one lock guards the session."""
 
+import json
 import mimetypes
 import threading
 from collections.abc import Callable
@@ -128,39 +129,28 @@ class ReviewServer:
         )
 
     def _get_crop(self, request: Request) -> Response:
-        """The views ``context`` and ``overview`` have a frame around the box, for a comparison with another flight."""
+        """The view ``wide`` is the work order's crop. ``context`` is that, and ``overview`` the preview, with a frame."""
         observation, view = self._get_observation(request), request.query_params.get("view")
         with self._connect_store() as store:
             if view == "overview":
                 preview = open_preview(store, observation.image)
                 crop = Crop(preview.image, [0, 0, *get_image_size(observation.image)]) if preview else None
             else:
-                crop = load_crop(store, observation, self._locator, is_wide=view == "context")
+                crop = load_crop(store, observation, self._locator, is_wide=view is not None)
         if crop is None:
             raise HTTPException(404, "Neither the crop nor the source file was found.")
-        return Response(
-            encode_jpeg(_draw_frame(crop, observation.box["xyxy"]) if view else crop.image), media_type="image/jpeg"
-        )
+        image = _draw_frame(crop, observation.box["xyxy"]) if view in ("context", "overview") else crop.image
+        return Response(encode_jpeg(image), headers={"X-Window": json.dumps(crop.xyxy)}, media_type="image/jpeg")
 
     def _get_matches(self, request: Request) -> Response:
         observation = self._get_observation(request)
         with self._session_lock:
             defect = self._session.register.get_defect(observation.box)
-            groups = dict(zip(("earlier", "others"), queries.list_merge_candidates(self._session, defect), strict=True))
+            groups = queries.list_merge_candidates(self._session, defect)
         defect = defect._replace(observations=[observation, *defect.observations])
         with self._connect_store() as store:
-            ranked = {name: self._proposer.rank_candidates(store, defect, group) for name, group in groups.items()}
-        with self._session_lock:
-            current = {
-                name: [item for item in group if self._session.register.find_defect(item.box["defect_id"])]
-                for name, group in ranked.items()
-            }
-            return JSONResponse(
-                {
-                    name: [queries.describe_observation(self._session, item) for item in group]
-                    for name, group in current.items()
-                }
-            )
+            ranked_groups = [self._proposer.rank_candidates(store, defect, group) for group in groups]
+        return JSONResponse(self._call_locked(queries.describe_matches, *ranked_groups))
 
     def _get_defect(self, request: Request) -> Response:
         return JSONResponse(self._call_locked(queries.find_defect, request.query_params.get("id", "")))

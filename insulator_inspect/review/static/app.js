@@ -1,5 +1,5 @@
 // The queue, the selection and the commands. Tasks run one at a time, and the page shows only what the server has stored.
-import { fetchJson, getBoxUrl, postOperation } from "./api.js";
+import { fetchJson, fetchResponse, getBoxUrl, postOperation } from "./api.js";
 import { BitmapCache, fetchBitmap } from "./bitmaps.js";
 import { compareDefects } from "./comparison.js";
 import { attachGestures } from "./gestures.js";
@@ -56,7 +56,20 @@ function loadBitmap(image) {
     if (!isDisplayed()) return;
     showBitmap(bitmap);
     panel.setOptionalText("viewer-message", "");
-  }, error => isDisplayed() && panel.setOptionalText("viewer-message", `Preview only. ${error.message}`));
+  }, error => {
+    if (!isDisplayed()) return;
+    panel.setOptionalText("viewer-message", `Preview only. ${error.message}`);
+    loadPatch(image, viewer.selectedBox).catch(() => {});
+  });
+}
+
+/** Without the source file, lay the stored crop of a defect over the preview, which is too coarse to show it. */
+async function loadPatch(image, box) {
+  if (box?.role !== "defect") return;
+  const response = await fetchResponse(`${getBoxUrl(image.key, box.id)}/crop?view=wide`);
+  const bitmap = await createImageBitmap(await response.blob());
+  viewer.patch = { imageKey: image.key, bitmap, xyxy: JSON.parse(response.headers.get("X-Window")) };
+  viewer.requestRender();
 }
 
 /** Show the number of open questions. It takes a pass over the register, so it waits for a pause in the decisions. */
@@ -78,7 +91,7 @@ function loadProposals(image, box) {
   clearTimeout(proposals.timer);
   Object.assign(proposals, { matches: [], visibleCount: MATCHES_PER_ROW, timer: 0 });
   renderProposals();
-  if (box?.role !== "defect" || box.state === "dismissed") return;
+  if (!["open", "unreviewed"].includes(box?.status)) return;
   const timer = setTimeout(async () => {
     const { others } = await fetchMatches(image, box).catch(() => ({ others: [] }));
     if (timer !== proposals.timer) return;

@@ -2,7 +2,7 @@
 import { getBoxUrl } from "./api.js";
 import { createElement, formatTime, getElement } from "./panel.js";
 
-const BUTTONS_BY_KEY = { y: "answer-same", n: "answer-different", arrowright: "next-candidate" };
+const BUTTONS_BY_KEY = { y: "answer-same", n: "answer-different", v: "next-view", arrowright: "next-candidate" };
 
 function createFigure(observation) {
   const { defect_id: defectId, label, flight, name, capture_time: time, priority, comment, closure } = observation;
@@ -18,10 +18,12 @@ function createFigure(observation) {
 export function compareDefects(image, box, candidates) {
   const dialog = getElement("comparison"), { promise, resolve } = Promise.withResolvers();
   const selected = { ...image, ...box, image_key: image.key, box_id: box.id, has_image: Boolean(image.width) };
-  let index = 0, answer = {};
+  let index = 0, viewIndex = 0, answer = {};
   const renderCandidate = () => {
     getElement("comparison-title").textContent = `Is this the same defect? Candidate ${index + 1} of ${candidates.length}`;
-    getElement("compared-defects").replaceChildren(createFigure(selected), createFigure(candidates[index]));
+    const views = [candidates[index], ...candidates[index].views];
+    getElement("next-view").hidden = views.length < 2;
+    getElement("compared-defects").replaceChildren(createFigure(selected), createFigure(views[viewIndex % views.length]));
   };
   for (const [id, isSame] of Object.entries({ "answer-same": true, "answer-different": false })) {
     getElement(id).onclick = () => {
@@ -32,7 +34,11 @@ export function compareDefects(image, box, candidates) {
   getElement("answer-later").onclick = () => dialog.close();
   getElement("next-candidate").hidden = candidates.length < 2;
   getElement("next-candidate").onclick = () => {
-    index = (index + 1) % candidates.length;
+    [index, viewIndex] = [(index + 1) % candidates.length, 0];
+    renderCandidate();
+  };
+  getElement("next-view").onclick = () => {
+    viewIndex++;
     renderCandidate();
   };
   dialog.onkeydown = event => {

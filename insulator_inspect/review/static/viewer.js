@@ -11,6 +11,7 @@ const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 export class Viewer {
   image = null;
   bitmap = null;
+  patch = null; // { imageKey, bitmap, xyxy }: a part of an image that is sharper than its preview
   selectedBoxId = null;
   draftXyxy = null; // replaces the selected box, or is a new one while drawing
   isDrawing = false;
@@ -121,6 +122,10 @@ export class Viewer {
     context.scale(devicePixelRatio, devicePixelRatio);
     context.imageSmoothingQuality = this.#scale * devicePixelRatio < 0.5 ? "medium" : "low"; // discs alias without mipmaps
     if (bitmap?.width) context.drawImage(bitmap, ...origin, image.width * this.#scale, image.height * this.#scale);
+    if (this.patch?.imageKey === image.key) {
+      const [left, top, right, bottom] = this.patch.xyxy;
+      context.drawImage(this.patch.bitmap, ...this.convertToScreen([left, top]), (right - left) * this.#scale, (bottom - top) * this.#scale);
+    }
     context.font = "12px system-ui, sans-serif";
     for (const box of this.listVisibleBoxes()) {
       const isSelected = box.id === this.selectedBoxId && !this.isDrawing;
