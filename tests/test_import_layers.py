@@ -11,7 +11,7 @@ REPO = Path(__file__).resolve().parents[1]
 LAYERS = {
     "insulator_plugin": [
         {"commands"},
-        {"benchmarks", "experiments"},
+        {"experiments"},
         {"apis"},
         {"export"},
         {"engine"},

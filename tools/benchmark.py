@@ -1,9 +1,12 @@
 #!/usr/bin/env python
-"""The same as ``insulator benchmark``."""
+"""Runs a benchmark of benchmarks/, which is in the checkout and not in the installed package."""
 
 import sys
+from pathlib import Path
 
-from insulator_cli import main
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 if __name__ == "__main__":
-    sys.exit(main(["benchmark", *sys.argv[1:]]))
+    from benchmarks.cli import main
+
+    sys.exit(main())

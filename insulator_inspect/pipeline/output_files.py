@@ -23,7 +23,8 @@ def claim_outputs(store: Store, names: Collection[str]) -> None:
     """Record ``names`` as the report's own, unless a file of the user has one of them."""
     new_names = [name for name in names if not store.is_output(name)]
     check_absent(store.directory, new_names)
-    store.add_outputs(new_names)
+    if new_names:
+        store.add_outputs(new_names)
 
 
 def has_file(directory: Path, name: str) -> bool:

@@ -35,7 +35,6 @@ CHANGE_TITLES = dict(
 )
 QUESTION_TITLES = dict(
     conflict="Two decisions about it disagree",
-    seen_after_closure="It was seen after it had been closed",
     possibly_seen_before="It may be the same as a defect of an earlier flight",
 )
 

@@ -33,16 +33,10 @@ def _render_thumbnail(source: str, window: Sequence[float], xyxy: Sequence[float
 
 
 def _describe_question(defect: Defect, row: dict[str, Any]) -> str:
-    if row["question"] == "seen_after_closure":
-        return f"To be checked by a reviewer. {describe_closure(defect)}"
-    is_named = (
-        row["question"] == "possibly_seen_before"
-        and row.get("change") == "possibly_seen_before"
-        and row["previous_defect_id"]
-    )
-    return (
-        f"To be checked by a reviewer. {QUESTION_TITLES[row['question']]}{f', {row["previous_defect_id"]}' if is_named else ''}."
-    )
+    text = describe_closure(defect) if row["question"] == "seen_after_closure" else QUESTION_TITLES[row["question"]]
+    if row["question"] == row.get("change") and row["previous_defect_id"]:
+        text = f"{text}, {row['previous_defect_id']}"
+    return f"To be checked by a reviewer. {text}."
 
 
 def _render_repair(defect: Defect, row: dict[str, Any]) -> Template:

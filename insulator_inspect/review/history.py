@@ -34,7 +34,9 @@ def _describe_change(register: Register, change: Change, shows_corners: bool) ->
 def describe_entry(register: Register, entry: Entry, shows_corners: bool = False) -> dict[str, Any]:
     """Return who did what, and when."""
     event, change = entry
-    return dict(event_id=event.id, author=event.author, time=event.time, text=_describe_change(register, change, shows_corners))
+    return dict(
+        event_id=event.id, author=event.author, time=event.time, text=_describe_change(register, change, shows_corners)
+    )
 
 
 def list_history(register: Register, defect: Defect) -> list[dict[str, Any]]:

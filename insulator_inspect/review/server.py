@@ -129,7 +129,7 @@ class ReviewServer:
         )
 
     def _get_crop(self, request: Request) -> Response:
-        """The view ``wide`` is the work order's crop. ``context`` is that, and ``overview`` the preview, with a frame."""
+        """The view ``wide`` is a work order's crop. ``context`` adds a frame to it, and ``overview`` to the preview."""
         observation, view = self._get_observation(request), request.query_params.get("view")
         with self._connect_store() as store:
             if view == "overview":

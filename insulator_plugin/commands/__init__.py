@@ -24,7 +24,6 @@ COMMANDS = {
     "dataset": "check, split or convert a labelled dataset",
     "heatmap": "draw score maps, Grad-CAM and attention maps",
     "export": "export a checkpoint to ONNX",
-    "benchmark": "measure speed and memory use",
 }
 TORCH_FREE_COMMANDS = {"dataset", "predict"}  # predict imports torch itself, if it loads a checkpoint
 

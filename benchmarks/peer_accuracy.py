@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any, TypedDict
 
-from ..datasets.annotations.structures import AnnotationSet
-from ..datasets.annotations.writers import write_annotations
-from ..datasets.splits.grouping import find_groups
-from ..evaluation.bootstrap import compute_ap_with_intervals
-from ..evaluation.conversion import convert_inspection_result
+from insulator_plugin.datasets.annotations.structures import AnnotationSet
+from insulator_plugin.datasets.annotations.writers import write_annotations
+from insulator_plugin.datasets.splits.grouping import find_groups
+from insulator_plugin.evaluation.bootstrap import compute_ap_with_intervals
+from insulator_plugin.evaluation.conversion import convert_inspection_result
+
 from .processes import run_peer
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import mmyolo
 from mmengine.config import Config
 
-from ..apis.config import load_config
+from insulator_plugin.apis.config import load_config
 
 
 def build_mosaic_options() -> dict:

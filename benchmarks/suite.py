@@ -15,27 +15,27 @@ from tabulate import tabulate
 
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.parallel import get_cpu_count
+from insulator_plugin.datasets.annotations.structures import AnnotationSet, ImageAnnotation
+from insulator_plugin.datasets.annotations.writers import write_annotations
+from insulator_plugin.datasets.cache import DEFAULT_CACHE_MB
+from insulator_plugin.datasets.spec import DatasetSpec
+from insulator_plugin.engine.precision import choose_precision
+from insulator_plugin.engine.runner import choose_worker_count
 
-from ..datasets.annotations.structures import AnnotationSet, ImageAnnotation
-from ..datasets.annotations.writers import write_annotations
-from ..datasets.cache import DEFAULT_CACHE_MB
-from ..datasets.spec import DatasetSpec
-from ..engine.precision import choose_precision
-from ..engine.runner import choose_worker_count
-from . import inspection, peer_accuracy, review, throughput, video, wide_shots
+from . import inspection, peer_accuracy, register, review, throughput, video, wide_shots
 from .configs import build_mosaic_options
 from .dataset_scale import measure_dataset_commands, write_augmented_dataset
 from .end_to_end import measure_commands
 from .processes import run_peer
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("insulator_plugin.benchmarks")  # log_to_console prints only that package's records
 
 type BenchmarkResult = dict[str, object]  # each benchmark has its own keys
 
 
 @dataclass
 class BenchmarkSettings:
-    """The options of ``insulator benchmark``, whose help says which benchmark uses each."""
+    """The options of tools/benchmark.py, whose help says which benchmark uses each."""
 
     dataset_spec: DatasetSpec
     split: str
@@ -175,6 +175,22 @@ def _benchmark_review(settings: BenchmarkSettings, annotations: AnnotationSet, t
     return dict(split=settings.split, photos=settings.image_count, **latencies)
 
 
+def _benchmark_register(
+    settings: BenchmarkSettings, annotations: AnnotationSet, temp_directory: Path
+) -> BenchmarkResult:
+    """It generates its results, so it uses no data."""
+    with review.use_cache_directory(temp_directory / "cache"):
+        registers = {
+            count: register.measure_register(count, temp_directory / f"{count}-towers") for count in (250, 500, 1000)
+        }
+        videos = {
+            count: register.measure_decisions(count, temp_directory / f"{count}-frames") for count in (20, 1000, 50_000)
+        }
+    logger.info(tabulate([{"towers": count, **row} for count, row in registers.items()], "keys", floatfmt=".2f"))
+    logger.info(tabulate([{"frames": count, **row} for count, row in videos.items()], "keys", floatfmt=".1f"))
+    return dict(cpu_seconds_by_towers=registers, decision_by_frames=videos)
+
+
 def _benchmark_peer_accuracy(
     settings: BenchmarkSettings, annotations: AnnotationSet, temp_directory: Path
 ) -> BenchmarkResult:
@@ -200,6 +216,7 @@ BENCHMARKS: dict[str, Callable[[BenchmarkSettings, AnnotationSet, Path], Benchma
     "wide": _benchmark_wide_shots,
     "video": _benchmark_video,
     "review": _benchmark_review,
+    "register": _benchmark_register,
     "ultralytics": _benchmark_peer_accuracy,
 }
 

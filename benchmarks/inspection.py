@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..apis.config import load_config
-from ..model_zoo import MODEL_ZOO
+from insulator_plugin.apis.config import load_config
+from insulator_plugin.model_zoo import MODEL_ZOO
+
 from .processes import ResourceUsage, measure_command, run_peer
 
 MMDET_IMAGE_COUNT = 36

@@ -5,19 +5,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import run_insulator
 from mmengine.registry import DATASETS, init_default_scope
 from PIL import Image
 
+from benchmarks import peer_accuracy
+from benchmarks.cli import main
+from benchmarks.configs import build_mosaic_options, build_stock_config
+from benchmarks.dataset_scale import write_augmented_dataset
+from benchmarks.register import measure_decisions, measure_register
+from benchmarks.video import ENCODERS, write_video
+from benchmarks.wide_shots import compose_wide_shots
 from insulator_inspect.io.video import read_frames
 from insulator_plugin.apis.config import load_config
-from insulator_plugin.benchmarks import peer_accuracy
-from insulator_plugin.benchmarks.configs import build_mosaic_options, build_stock_config
-from insulator_plugin.benchmarks.dataset_scale import write_augmented_dataset
-from insulator_plugin.benchmarks.suite import BENCHMARKS
-from insulator_plugin.benchmarks.video import ENCODERS, write_video
-from insulator_plugin.benchmarks.wide_shots import compose_wide_shots
-from insulator_plugin.commands.benchmark import BENCHMARK_NAMES
 from insulator_plugin.datasets.annotations.reading import read_annotations
 from insulator_plugin.datasets.annotations.writers import write_annotations
 
@@ -76,7 +75,7 @@ def test_peer_results_pair_with_images_that_have_duplicate_stems(synthetic_datas
     for path in list(Path("data").rglob("val0*")):  # the same stems as in test
         path.rename(path.with_name(path.name.replace("val", "test")))
     monkeypatch.setattr(peer_accuracy, "run_peer", detect_only_insulators)
-    assert run_insulator("benchmark", "ultralytics", "--data", "data", "--peers", "python", "--out", "b.json") == 0
+    assert main(["ultralytics", "--data", "data", "--peers", "python", "--out", "b.json"]) == 0
     scores = json.loads(Path("b.json").read_text())["splits"]
     assert {split: s["AP50 insulator"][0] for split, s in scores.items()} == dict(val=100, test=100)
     assert scores["test"]["AP50 broken"][0] == 0
@@ -84,10 +83,7 @@ def test_peer_results_pair_with_images_that_have_duplicate_stems(synthetic_datas
 
 def test_inspection_benchmark_reports_each_rate(synthetic_dataset):
     assert (
-        run_insulator(
-            "benchmark", "inspect", "--data", synthetic_dataset, "--split", "val", "--photos", 2, "--out", "b.json"
-        )
-        == 0
+        main(["inspect", "--data", str(synthetic_dataset), "--split", "val", "--photos", "2", "--out", "b.json"]) == 0
     )
     assert len(json.loads(Path("b.json").read_text())["photos_per_second"]) == 3
 
@@ -100,5 +96,7 @@ def test_repeated_clip_is_one_intact_video(encoder, synthetic_dataset):
     assert np.array_equal(frames[1].image, frames[5].image) and not np.array_equal(frames[0].image, frames[1].image)
 
 
-def test_command_offers_every_benchmark():
-    assert tuple(BENCHMARKS) == BENCHMARK_NAMES
+def test_register_benchmark_carries_the_defects_of_every_flight():
+    assert measure_register(2, Path("reports"))["defects"] == 10
+    assert len(Path("reports/4/repairs.csv").read_bytes().splitlines()) == 1 + 10
+    assert measure_decisions(3, Path("video")).keys() == {"median_ms", "median_cpu_ms", "max_cpu_ms"}

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from ..datasets.annotations.reading import read_annotations
-from ..datasets.annotations.writers import write_annotations
+from insulator_plugin.datasets.annotations.reading import read_annotations
+from insulator_plugin.datasets.annotations.writers import write_annotations
+
 from .dataset_scale import measure_dataset_commands
 from .processes import ResourceUsage, measure_command, measure_peer
 

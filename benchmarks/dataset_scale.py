@@ -8,8 +8,8 @@ import numpy as np
 from insulator_inspect.io.images import read_image
 from insulator_inspect.utils.letterbox import compute_scaled_size, resize_image
 from insulator_inspect.utils.parallel import map_with_progress
+from insulator_plugin.datasets.annotations.structures import AnnotationSet
 
-from ..datasets.annotations.structures import AnnotationSet
 from .processes import ResourceUsage, measure_command
 
 NOISE_AMPLITUDE = 12  # gray levels

@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -18,22 +17,24 @@ from insulator_inspect.io.content_id import hash_values
 from insulator_inspect.io.discovery import InputSource, discover_inputs
 from insulator_inspect.io.images import read_image
 from insulator_inspect.io.lazy_image import LazyImage
-from insulator_inspect.io.source_locator import SourceLocator, remember_sources
-from insulator_inspect.journal import Journal
-from insulator_inspect.output_files import write_thumbnails
-from insulator_inspect.report.summary import get_settings
-from insulator_inspect.report.thumbnails import encode_jpeg, encode_thumbnails
+from insulator_inspect.io.source_locator import SourceLocator
+from insulator_inspect.pipeline.identification import cache_sources
+from insulator_inspect.pipeline.output_files import write_thumbnails
+from insulator_inspect.pipeline.thumbnails import encode_jpeg, encode_thumbnails
 from insulator_inspect.report.writing import write_report
-from insulator_inspect.structures.results import THUMBNAIL_DIRECTORY, BoxResult, InspectionResult
+from insulator_inspect.store.database import Store
+from insulator_inspect.store.opening import open_store
+from insulator_inspect.store.schema import FileRecord
+from insulator_inspect.structures.results import BoxResult, InspectionResult
 from insulator_inspect.utils.errors import InputError, OperationFailedError
+
+from .reports import RUN, GeneratedFile, fill_store
 
 IMAGE_WH = (5472, 3648)  # 20 MP
 DISTINCT_IMAGE_COUNT = 8
 IMAGES_PER_TOWER = 20
 NOISE_AMPLITUDE = 12  # gray levels, which make a file about as slow to decode as a camera's
 DECISION_INTERVAL_S = 1.0
-_ROLES = dict(insulator="insulator", broken="defect")
-_RUN: dict[str, Any] = dict(model=dict(name="benchmark", sha256="", roles=_ROLES), mode="closer", thresholds={})
 # Presses a key, and resolves to the milliseconds until the frame after the one that draws another item from its source.
 _MEASURE_KEY_PRESS = """key => new Promise(resolve => {
   const canvas = document.getElementById("viewer"), previousItem = canvas.dataset.sharpItem, start = performance.now();
@@ -46,7 +47,7 @@ _MEASURE_KEY_PRESS = """key => new Promise(resolve => {
 })"""
 
 
-def _create_template(source_path: Path, path: Path, journal: Journal) -> InspectionResult:
+def _create_template(source_path: Path, path: Path, store: Store) -> InspectionResult:
     """Write an enlarged copy of an image and its thumbnails, and return a result with two defects for it."""
     rng = np.random.default_rng(0)
     image = cv2.resize(read_image(source_path)[0], IMAGE_WH)
@@ -59,19 +60,18 @@ def _create_template(source_path: Path, path: Path, journal: Journal) -> Inspect
         )
     result = InspectionResult(status="defect", width=IMAGE_WH[0], height=IMAGE_WH[1], boxes=boxes)
     result, thumbnails = encode_thumbnails(LazyImage(image), result, f"{hash_values(path.name)}-0")
-    write_thumbnails(journal, thumbnails)
+    write_thumbnails(store, thumbnails)
     return result
 
 
-def _iterate_results(sources: Sequence[InputSource], templates: list[InspectionResult]) -> Iterator[InspectionResult]:
+def _iterate_files(sources: Sequence[InputSource], templates: list[InspectionResult]) -> Iterator[GeneratedFile]:
     rng = np.random.default_rng(0)
     for index, source in enumerate(sources):
         result = templates[index % len(templates)].copy()
         result["boxes"] = [box | {"score": round(rng.uniform(0.1, 1), 4)} for box in result["boxes"]]
-        result["path"], result["content_id"], result["file_size"] = source.name, source.fingerprint, source.size
         result["latitude"], result["longitude"] = 45 + index // IMAGES_PER_TOWER * 0.003, 7
         result["position_of"] = "camera"
-        yield {**result, **get_settings(_RUN, is_video=False)}
+        yield source.name, FileRecord(source.fingerprint, source.size, source.fingerprint), [result]
 
 
 def write_large_report(image_paths: Sequence[Path], image_count: int, directory: Path) -> Path:
@@ -82,20 +82,16 @@ def write_large_report(image_paths: Sequence[Path], image_count: int, directory:
     """
     flight_directory, report_directory = directory / "flight", directory / "report"
     flight_directory.mkdir(parents=True)
-    (report_directory / THUMBNAIL_DIRECTORY).mkdir(parents=True)
     paths = [flight_directory / f"{index:07}.jpg" for index in range(image_count)]
-    with Journal(report_directory) as journal:
-        journal.rewrite()
+    with open_store(report_directory, RUN) as store:
         pairs = zip(image_paths[:DISTINCT_IMAGE_COUNT], paths, strict=False)
-        templates = [_create_template(source_path, path, journal) for source_path, path in pairs]
+        templates = [_create_template(source_path, path, store) for source_path, path in pairs]
         for index in range(len(templates), image_count):
             paths[index].hardlink_to(paths[index % len(templates)])
         sources = discover_inputs([flight_directory]).sources
-        remember_sources(sources, {source.fingerprint: source.fingerprint for source in sources if source.fingerprint})
-        run: dict[str, Any] = dict(
-            _RUN, flight="flight", files=image_count, other_files=[], damaged_files=[], duplicate_files={}
-        )
-        write_report(_iterate_results(sources, templates), [], run, journal, SourceLocator(report_directory, "flight"))
+        fill_store(store, "flight", _iterate_files(sources, templates))
+        cache_sources(store, sources)
+        write_report(store, SourceLocator(report_directory, "flight"))
     return report_directory
 
 
@@ -129,7 +125,7 @@ def _measure_in_browser(report_directory: Path, browser_path: str, decision_coun
 
 
 @contextmanager
-def _use_cache_directory(directory: Path) -> Iterator[None]:
+def use_cache_directory(directory: Path) -> Iterator[None]:
     """Redirect the cache of this process and its children during the block."""
     previous_value = os.environ.get("INSULATOR_CACHE")
     os.environ["INSULATOR_CACHE"] = str(directory)
@@ -156,6 +152,6 @@ def measure_review(image_paths: Sequence[Path], image_count: int, temp_path: Pat
     """
     if not (browser_path := shutil.which("chromium") or shutil.which("google-chrome")):
         raise InputError("The review benchmark needs chromium or google-chrome on PATH")
-    with _use_cache_directory(temp_path / "cache"):
+    with use_cache_directory(temp_path / "cache"):
         report_directory = write_large_report(image_paths, image_count, temp_path)
         return _measure_in_browser(report_directory, browser_path, decision_count=min(40, max(image_count // 2, 1)))

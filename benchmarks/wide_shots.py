@@ -13,11 +13,11 @@ from insulator_inspect.inference.onnx_detector import OnnxDetector
 from insulator_inspect.io.images import read_image
 from insulator_inspect.store.opening import read_store
 from insulator_inspect.structures.results import InspectionResult
+from insulator_plugin.datasets.annotations.structures import ImageAnnotation
+from insulator_plugin.evaluation.conversion import convert_inspection_result
+from insulator_plugin.evaluation.matching import compute_map, match_detections
+from insulator_plugin.export.calibration import DEFECT_IOU
 
-from ..datasets.annotations.structures import ImageAnnotation
-from ..evaluation.conversion import convert_inspection_result
-from ..evaluation.matching import compute_map, match_detections
-from ..export.calibration import DEFECT_IOU
 from .inspection import run_inspect, write_flight
 from .processes import run_peer
 

@@ -12,11 +12,12 @@ from mmengine.hooks import Hook
 from mmengine.registry import DATASETS, init_default_scope
 from mmengine.runner import Runner
 
-from ..apis.config import load_config
-from ..apis.run_planning import TrainingRequest
-from ..apis.train import build_runner
-from ..datasets.cache import IMAGE_CACHE
-from ..datasets.spec import DatasetSpec
+from insulator_plugin.apis.config import load_config
+from insulator_plugin.apis.run_planning import TrainingRequest
+from insulator_plugin.apis.train import build_runner
+from insulator_plugin.datasets.cache import IMAGE_CACHE
+from insulator_plugin.datasets.spec import DatasetSpec
+
 from .configs import build_mosaic_options, build_stock_config
 
 
