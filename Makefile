@@ -14,6 +14,10 @@ install: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
+node_modules: package.json package-lock.json
+	npm ci --no-audit --no-fund
+	touch $@
+
 demo: install
 	$(BIN)/insulator train ac_yolo_s --data "$(DATA)" --minutes 3 --image-size 256 --work-dir $(RUN)
 	$(BIN)/insulator test $(RUN)/config.py $(RUN)/best.pth
@@ -25,7 +29,8 @@ test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 # mypy discards a cache that was written for another platform, so each has its own.
-lint: install
+lint: install node_modules
+	npm run --silent lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	printf '%s\n' linux win32 darwin | xargs -P 3 -I {} $(BIN)/mypy --platform {} --cache-dir .mypy_cache/{}

@@ -49,7 +49,10 @@ def import_report(store: Store, source: Store, is_previous: bool, author: str) -
     Returns:
         The number of events that were not in effect in ``store`` before.
     """
-    register, log = Register(source), EventLog(store.read_events())
+    with source.open_transaction():  # its results are read twice, and an inspection may be adding to them
+        register = Register(source)
+        inspected_towers = _describe_inspected_towers(source, register) if is_previous else []
+    log = EventLog(store.read_events())
     events = [event for event in register.log.events.values() if event.id in register.log.visible_ids]
     value: dict[str, Any] = dict(
         report=source.directory.resolve().name,
@@ -59,7 +62,7 @@ def import_report(store: Store, source: Store, is_previous: bool, author: str) -
         is_previous=is_previous,
         into_flight_id=store.read_flight().id,
         event_ids=[event.id for event in events if not event.is_imported],
-        inspected_towers=_describe_inspected_towers(source, register) if is_previous else [],
+        inspected_towers=inspected_towers,
     )
     new_count = sum(event.id not in log.visible_ids and event.type != "import" for event in events)
     if is_previous:

@@ -35,7 +35,7 @@ CHANGE_TITLES = dict(
 )
 QUESTION_TITLES = dict(
     conflict="Two decisions about it disagree",
-    possibly_seen_before="It may be the same as a defect of an earlier flight",
+    possibly_seen_before="It may be the same as an earlier defect",
 )
 
 

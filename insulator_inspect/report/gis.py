@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple, TextIO
 from xml.sax.saxutils import escape
 
@@ -37,6 +38,7 @@ def write_geojson(file: TextIO, features: Iterable[Feature], description: str, s
     file.write("\n]}\n")
 
 
+@lru_cache(maxsize=1024, typed=True)
 def _escape_xml(value: Any) -> str:
     return escape(_NON_XML_CHARACTERS.sub("\ufffd", "" if value is None else str(value)), {'"': "&quot;"})
 

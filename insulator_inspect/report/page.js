@@ -229,7 +229,7 @@ function addEventHandlers() {
     renderTowers();
     getElement("towers").rows[MAX_TABLE_ROWS].querySelector("button").focus();
   };
-  for (const [id, step] of [["previous", -1], ["next", 1]]) {
+  for (const [id, step] of Object.entries({ previous: -1, next: 1 })) {
     getElement(`viewer-${id}`).onclick = () => enlargeImage(view.enlargedIndex + step);
     getElement(id).onclick = () => {
       if (getElement(id).ariaDisabled === "true") return;
@@ -242,7 +242,7 @@ function addEventHandlers() {
   getElement("viewer-close").onclick = () => getElement("viewer").close();
   getElement("viewer").onclose = focusEnlargedCard;
   getElement("viewer-image").onclick = toggleZoom;
-  for (const button of document.querySelectorAll(".toggle-boxes")) button.onclick = toggleBoxes;
+  for (const button of document.querySelectorAll(".toggle-boxes")) button.addEventListener("click", toggleBoxes);
   window.onkeydown = event => {
     if (event.target.type === "search" || event.ctrlKey || event.metaKey || event.altKey) return;
     const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
@@ -270,7 +270,7 @@ function initializePage() {
   addEventHandlers();
   const saved = history.state?.written === summary.written ? history.state : { status: summary.statuses.defect ? "defect" : null, tower: null };
   const inputs = getElement("filters").querySelectorAll("input");
-  saved.inputs?.forEach((properties, index) => Object.assign(inputs[index], properties));
+  for (const [index, properties] of (saved.inputs ?? []).entries()) Object.assign(inputs[index], properties);
   Object.assign(view, { status: saved.status, tower: saved.tower });
   applyFilters(saved.page);
 }

@@ -26,7 +26,7 @@ export function setOptionalText(id, text) {
 
 // Replaces the children of a container, and moves the focus to the button that has the value of the focused one.
 export function replaceKeepingFocus(container, children) {
-  const focusedValue = container.contains(document.activeElement) ? document.activeElement.value : undefined;
+  const focusedValue = container.contains(document.activeElement) ? document.activeElement.getAttribute("value") : undefined;
   container.replaceChildren(...children);
   [...container.querySelectorAll("button")].find(button => button.value === focusedValue)?.focus({ preventScroll: true });
 }

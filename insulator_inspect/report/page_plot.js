@@ -62,7 +62,7 @@ export function drawPlot(matchingImages, selectedTower) {
   context.fillRect(10, height - 9, barMeters * scale, 2);
   context.fillText(barText, 10, height - 14);
   const barBox = [0, height - 28, 10 + Math.max(barMeters * scale, context.measureText(barText).width), height];
-  const towers = summary.towers.toSorted((first, second) => (second.name === selectedTower) - (first.name === selectedTower));
+  const towers = summary.towers.toSorted((first, second) => Number(second.name === selectedTower) - Number(first.name === selectedTower));
   drawTowerLabels(context, towers, project, [width, height], [barBox]);
   getElement("legend").replaceChildren(
     ...statuses.flatMap(status => [setStatusColor(createElement("span", {}, `● ${report.statuses[status].title}`), status), " "]),

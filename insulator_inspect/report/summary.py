@@ -4,6 +4,7 @@ import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from itertools import batched
 from typing import IO, Any, NamedTuple
 
 from ..pipeline.importing import describe_import
@@ -28,13 +29,13 @@ class ResultSpool:
 
     def __init__(self, file: IO[bytes], results: Iterable[InspectionResult]) -> None:
         self._file, self._count = file, 0
-        for result in results:
-            pickle.dump(result, file)
+        for batch in batched(results, 256, strict=False):  # within a batch, pickle stores each key once
+            pickle.dump(batch, file)
             self._count += 1
 
     def __iter__(self) -> Iterator[InspectionResult]:
         self._file.seek(0)
-        return (pickle.load(self._file) for _ in range(self._count))
+        return (result for _ in range(self._count) for result in pickle.load(self._file))
 
 
 class ReportContents(NamedTuple):

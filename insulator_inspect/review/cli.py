@@ -118,22 +118,32 @@ def _print_missing_files(names: Sequence[str]) -> None:
         )
 
 
-def _serve_report(server: ReviewServer, port: int | None, opens_browser: bool) -> None:
+def _serve_report(server: ReviewServer, listener: socket.socket) -> None:
     """Serve until SIGINT, SIGTERM or SIGHUP."""
     config = uvicorn.Config(
         server.create_app(), ws="none", lifespan="off", log_level="warning", timeout_graceful_shutdown=5
     )
+    with suppress(KeyboardInterrupt):
+        threading.Timer(SOURCE_SCAN_DELAY_S, lambda: _print_missing_files(server.missing_files)).start()
+        uvicorn.Server(config).run([listener])
+
+
+def _run_application(store: Store, locator: SourceLocator, args: argparse.Namespace) -> list[str]:
+    """Serve the report, update its exports at the end, and return the lines that state the progress."""
     # uvicorn raises the signal again after its shutdown, and the default action would skip the final export.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
-    with _open_socket(port) as listener, suppress(KeyboardInterrupt):
+    with _open_socket(args.port) as listener:
         url = f"http://{HOST}:{listener.getsockname()[1]}/"
         print(f"Reviewing at {url} (Ctrl-C stops, and updates the report)", flush=True)
-        if opens_browser:
+        if not args.no_browser:  # it starts while the report loads, and its request waits in the socket's backlog
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-        threading.Timer(SOURCE_SCAN_DELAY_S, lambda: _print_missing_files(server.missing_files)).start()
-        uvicorn.Server(config).run([listener])
+        session = _load_session(store, args.author, args.added_classes)
+        server = ReviewServer(session, locator)
+        _serve_report(server, listener)
+    summary = server.export_report()
+    return format_review_lines(summary) if summary else format_progress_lines(summarize_review(session.register))
 
 
 def prepare_store(store: Store, source_directories: Sequence[Path]) -> SourceLocator:
@@ -184,17 +194,11 @@ def _review_report(args: argparse.Namespace) -> None:
         for line in _apply_options(store, args):
             print(line)
         if args.export:
-            summary: dict[str, Any] | None = write_report(store, locator)
+            lines = format_review_lines(write_report(store, locator))
             _print_missing_files(locator.list_missing_files(store.iterate_images()))
         else:
-            session = _load_session(store, args.author, args.added_classes)
-            server = ReviewServer(session, locator)
-            _serve_report(server, args.port, not args.no_browser)
-            summary = server.export_report()
-    print(
-        *(format_review_lines(summary) if summary else format_progress_lines(summarize_review(session.register))),
-        sep="\n",
-    )
+            lines = _run_application(store, locator, args)
+    print(*lines, sep="\n")
     print(f"Repair list: {directory / 'repairs.csv'}\nWork orders: {directory / 'work_orders.html'}")
 
 

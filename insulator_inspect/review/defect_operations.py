@@ -95,14 +95,15 @@ class DistinguishDefects(_DefectOperation):
     other_defect_ids: Annotated[list[str], Field(min_length=1)]
 
     def compute_values(self, session: ReviewSession) -> Values:
-        """The box keeps its state."""
+        """The box keeps its state. ``merged_into`` is set too, so that another copy's merge conflicts with this."""
         observation, defect = self._get_defect(session)
         if unknown_ids := [
             id_ for id_ in self.other_defect_ids if id_ not in session.register.defects or id_ == defect.id
         ]:
             raise ConflictError(f"{unknown_ids[0]} is no longer another defect of this report.")
         subjects = (get_pair_subject(defect.id, other_id) for other_id in self.other_defect_ids)
-        return _store_box(session, observation) | {("is_different", subject): True for subject in subjects}
+        values = _store_box(session, observation) | {("is_different", subject): True for subject in subjects}
+        return values | {("merged_into", defect.id): None}
 
 
 class SplitObservation(_DefectOperation):

@@ -25,7 +25,7 @@ def _describe_change(register: Register, change: Change, shows_corners: bool) ->
         case "closure":
             return "reopened"
         case "merged_into":
-            return f"{change.subject} merged into {value}" if value else f"{change.subject} split off"
+            return f"{change.subject} merged into {value}" if value else f"{change.subject} is a separate defect"
         case "tower":
             return f"image moved to {value[0]}" if value else "image returned to the tower at its position"
     return f"{change.field}: {value or 'none'}"

@@ -216,8 +216,8 @@ def list_merge_candidates(session: ReviewSession, defect: Defect) -> tuple[list[
     others = [
         other
         for other in register.list_tower_defects(defect.tower)
-        if other.status in ("open", "unreviewed") and other.id not in excluded_ids
+        if other.status in ("open", "repaired", "unreviewed") and other.id not in excluded_ids
     ]
-    others.sort(key=lambda other: (other.status != "open", _rank_likelihood(other.observations[0].box)))
+    others.sort(key=lambda other: (other.state != "confirmed", _rank_likelihood(other.observations[0].box)))
     candidates = (other for other in others if not are_different(register, defect, other))
     return earlier, list(islice(candidates, MAX_MERGE_CANDIDATES))

@@ -7,11 +7,10 @@ read, so that no decision takes longer in a longer video.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 from ..structures.defects import Annotation, Observation, create_defect_id
-from ..structures.results import STATES, InspectionResult, ReviewedBox
+from ..structures.results import STATES, InspectionResult, ReviewedBox, get_defects
 from .events import EventLog
 from .resolution import resolve_boxes
 from .schema import Capture
@@ -20,7 +19,7 @@ MAX_SAMPLED_FRAMES = 16
 SNAPSHOT_KEY_PREFIX = "snapshot-"  # of the stand-in image of a defect from a migrated previous_flight.json
 
 
-@dataclass
+@dataclass(slots=True)
 class _Track:
     """The detections of one object in one file. Each defect detection of a still image is a track of its own."""
 
@@ -102,7 +101,7 @@ class ObservationIndex:
     def _create_tracks(self) -> None:
         tracks: dict[tuple[Any, ...], _Track] = {}
         for image_key, image in self.images.items():
-            if not any(box["role"] == "defect" for box in image["boxes"]):
+            if not get_defects(image):
                 continue
             box_tracks = self._box_tracks[image_key] = {}
             for box in self._get_own_boxes(image_key).values():
@@ -114,14 +113,17 @@ class ObservationIndex:
                     tracks[track_key] = _Track(create_defect_id(f"{image_key} {box['id']}"))
                 box_tracks[index] = tracks[track_key]
                 box_tracks[index].box_indices[image_key] = index
-            self._attach_annotations(image_key)
+            if image_key in self.annotations:
+                self._attach_annotations(image_key)
         for track in tracks.values():
             track.sampled_keys = keys = list(track.box_indices)
             if len(keys) > MAX_SAMPLED_FRAMES:
                 best_key = max(keys, key=lambda key: self.images[key]["boxes"][track.box_indices[key]]["score"])
                 indices = (step * (len(keys) - 1) // (MAX_SAMPLED_FRAMES - 1) for step in range(MAX_SAMPLED_FRAMES))
                 track.sampled_keys = list(dict.fromkeys([*(keys[index] for index in indices), best_key]))
-            self._index_track(track)
+            self._tracks[track.id][track.id] = track
+            if track.annotations:
+                self._index_track(track)
 
     def _attach_annotations(self, image_key: str) -> None:
         box_tracks, annotations = self._box_tracks.get(image_key, {}), self.annotations.get(image_key, {})
@@ -208,10 +210,16 @@ class ObservationIndex:
         """Return the boxes of an image. The caller must not modify them."""
         return [self._apply_track(image_key, box) for box in self._get_own_boxes(image_key).values()]
 
-    def _iterate_track_boxes(self, track: _Track, image_keys: Iterable[str]) -> Iterator[Observation]:
-        for image_key in (key for key in image_keys if key not in track.annotations):
-            box = next(islice(self._get_own_boxes(image_key).values(), track.box_indices[image_key], None))
-            yield Observation(image_key, self.images[image_key], self._apply_track(image_key, box), True)
+    def _get_track_box(self, track: _Track, image_key: str) -> Observation:
+        box = list(self._get_own_boxes(image_key).values())[track.box_indices[image_key]]
+        return Observation(image_key, self.images[image_key], self._apply_track(image_key, box), True)
+
+    def get_untouched_detection(self, defect_id: str) -> Observation | None:
+        """Return the only box of ``defect_id``, if it has one box and no event has stored that ID."""
+        track = self._tracks.get(defect_id, {}).get(defect_id)
+        if not track or len(track.box_indices) > 1 or track.annotations or defect_id in self.recorded_ids:
+            return None
+        return self._get_track_box(track, track.sampled_keys[0])
 
     def list_observations(self, defect_id: str) -> tuple[list[Observation], int]:
         """Return the boxes whose own ID is ``defect_id``, and the number of track frames that are not listed."""
@@ -223,8 +231,9 @@ class ObservationIndex:
                 observations.append(Observation(image_key, self.get_image(image_key), box, image_key in self.images))
         for track in self._tracks.get(defect_id, {}).values():
             if frame_count := len(track.box_indices) - len(track.annotations):
-                sample = list(self._iterate_track_boxes(track, track.sampled_keys))
-                sample = sample or [next(self._iterate_track_boxes(track, track.box_indices))]
+                keys = [key for key in track.sampled_keys if key not in track.annotations]
+                keys = keys or [next(key for key in track.box_indices if key not in track.annotations)]
+                sample = [self._get_track_box(track, key) for key in keys]
                 observations += sample
                 omitted_count += frame_count - len(sample) if sample[0].box["state"] != "dismissed" else 0
         return observations, omitted_count

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from ..structures.defects import Defect
+from ..structures.defects import Defect, DefectStatus
 from .events import Entry, Key
-from .register import DEFECT_FIELDS, Register
+from .register import DEFECT_FIELDS, Register, is_captured_after
 
 type QuestionKind = Literal["conflict", "seen_after_closure", "possibly_seen_before"]
 
@@ -49,36 +49,41 @@ def list_conflicts(register: Register) -> list[Conflict]:
 
 
 class LinkProposer:
-    """Proposes the defects of earlier flights that a defect may be. It is valid until the register changes."""
+    """Proposes the earlier defects that a defect may be. It is valid until the register changes."""
 
     def __init__(self, register: Register) -> None:
         self._register = register
-        self._groups: dict[str | None, dict[tuple[str, str], list[Defect]]] = {}  # by tower, class and flight
+        self._groups: dict[str | None, dict[tuple[str, str, DefectStatus], list[Defect]]] = {}
 
-    def _get_groups(self, tower_name: str | None) -> dict[tuple[str, str], list[Defect]]:
+    def _get_groups(self, tower_name: str | None) -> dict[tuple[str, str, DefectStatus], list[Defect]]:
+        """Return a tower's open and repaired defects by class, flight and status."""
+        register = self._register
         if tower_name not in self._groups:
             groups = self._groups[tower_name] = defaultdict(list)
-            for defect in self._register.list_tower_defects(tower_name):
+            has_candidates = len(register.flights) > 1 or register.status_counts["repaired"]
+            for defect in register.list_tower_defects(tower_name) if has_candidates else ():
                 if defect.status in ("open", "repaired"):
-                    groups[defect.label, defect.flight_id].append(defect)
+                    groups[defect.label, defect.flight_id, defect.status].append(defect)
         return self._groups[tower_name]
 
-    def is_candidate(self, defect: Defect, earlier: Defect) -> bool:
-        """Return whether ``defect`` may be ``earlier``, which is a confirmed defect of the same tower and class."""
-        register = self._register
-        if (
-            defect.status not in ("open", "unreviewed")
-            or register.flights[earlier.flight_id] >= register.flights[defect.flight_id]
-        ):
-            return False
-        return not are_different(register, defect, earlier)
+    def is_candidate(self, defect: Defect, other: Defect) -> bool:
+        """Return whether ``defect`` may be ``other``, a confirmed defect of the same tower and class.
+
+        That must be of an earlier flight, or have been repaired before an image of ``defect`` was captured.
+        """
+        flights = self._register.flights
+        is_earlier = flights[other.flight_id] < flights[defect.flight_id]
+        if other.closure and other.status == "repaired" and not is_earlier:
+            is_earlier = any(is_captured_after(item, other.closure["date"], False) for item in defect.observations)
+        is_unsettled = defect.status in ("open", "unreviewed")
+        return is_unsettled and is_earlier and not are_different(self._register, defect, other)
 
     def iterate_candidates(self, defect: Defect) -> Iterator[Defect]:
-        """Yield the earlier defects of the same tower and class, except those known to be different from ``defect``."""
+        """Yield the defects for which ``is_candidate`` is true."""
         flights = self._register.flights
-        for (label, flight_id), candidates in self._get_groups(defect.tower).items() if len(flights) > 1 else ():
-            if label == defect.label and flights[flight_id] < flights[defect.flight_id]:
-                yield from (candidate for candidate in candidates if self.is_candidate(defect, candidate))
+        for (label, flight_id, status), group in self._get_groups(defect.tower).items():
+            if label == defect.label and (status == "repaired" or flights[flight_id] < flights[defect.flight_id]):
+                yield from (candidate for candidate in group if self.is_candidate(defect, candidate))
 
 
 def find_questions(register: Register) -> dict[str, QuestionKind]:

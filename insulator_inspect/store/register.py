@@ -163,7 +163,9 @@ class Register:
 
     def get_tower_name(self, image_key: str) -> str | None:
         """Return the tower to which a reviewer moved an image, or else the one that its position gives."""
-        if tower := next(filter(None, self.log.get_values("tower", image_key)), None):
+        if self.log.has_image(image_key) and (
+            tower := next(filter(None, self.log.get_values("tower", image_key)), None)
+        ):
             return self.towers.adopt_tower(parse_tower(tower)).name
         return self._get_assigned_tower_name(image_key)
 
@@ -188,6 +190,8 @@ class Register:
 
     def get_root_id(self, defect_id: str) -> str:
         """Return the ID of the defect that ``defect_id`` is a member of."""
+        if defect_id not in self._parent_ids:
+            return defect_id
         path: list[str] = []
         while defect_id in self._parent_ids:
             if defect_id in path:  # two copies of a report merged the same defects in opposite directions
@@ -223,6 +227,9 @@ class Register:
         return max(closures, key=lambda closure: closure["date"]) | {"covered_ids": covered_ids}
 
     def _create_defect(self, root_id: str) -> Defect | None:
+        if detection := self.boxes.get_untouched_detection(root_id):  # most of a large report, so it is kept quick
+            tower, flight_id = self.get_tower_name(detection.image_key), self.get_flight(detection.image_key).id
+            return Defect(root_id, [root_id], [detection], 1, "unreviewed", detection.box["label"], tower, flight_id)
         member_ids, observations, count = [root_id], list[Observation](), 0
         for member_id in member_ids:  # it grows during the loop
             member_ids += sorted(self._child_ids.get(member_id, set()) - {root_id})

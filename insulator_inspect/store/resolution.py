@@ -1,8 +1,6 @@
 """Applies the decisions about one image to its detections, which may come from a later model."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -100,16 +98,15 @@ def _convert_to_detections(boxes: Sequence[ReviewedBox]) -> Detections:
 
 def _number_boxes(boxes: list[ReviewedBox]) -> None:
     """Number the boxes of each role from 1. A decided box keeps its number, which a work order may have printed."""
-    used_numbers = defaultdict[str | None, set[int]](set)
-    for box in boxes:
-        if box["number"] in used_numbers[box["role"]]:
+    used_numbers, last_numbers = set[tuple[str | None, int]](), dict[str | None, int]()
+    for box in (box for box in boxes if box["number"]):
+        if (box["role"], box["number"]) in used_numbers:
             box["number"] = 0
-        used_numbers[box["role"]].add(box["number"])
-    counters = {role: count(1) for role in used_numbers}
+        used_numbers.add((box["role"], box["number"]))
     for box in boxes:
         while not box["number"]:
-            number = next(counters[box["role"]])
-            box["number"] = 0 if number in used_numbers[box["role"]] else number
+            number = last_numbers[box["role"]] = last_numbers.get(box["role"], 0) + 1
+            box["number"] = 0 if (box["role"], number) in used_numbers else number
 
 
 def _find_insulator_number(box: ReviewedBox, insulators: Sequence[ReviewedBox]) -> int | None:

@@ -13,6 +13,7 @@ type DefectStatus = Literal["open", "repaired", "mistake", "unreviewed", "dismis
 PRIORITIES: tuple[Priority, ...] = get_args(Priority.__value__)
 MAX_TEXT_LENGTH = 10_000  # of a comment or a note
 _ID_ALPHABET = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"  # Crockford's base 32, which omits I, L, O and U
+_DIGIT_PAIRS = [low + high for high in _ID_ALPHABET for low in _ID_ALPHABET]
 _ID_TRANSLATION = str.maketrans("OIL", "011", " -‐‑–—−\u00a0")
 
 
@@ -85,9 +86,9 @@ class Defect(NamedTuple):
     label: str
     tower: str | None
     flight_id: str
-    priority: Priority | None
-    comment: str
-    closure: Closure | None
+    priority: Priority | None = None
+    comment: str = ""
+    closure: Closure | None = None
 
     @property
     def state(self) -> State:
@@ -129,7 +130,7 @@ def get_image_key(result: InspectionResult) -> str:
 def create_defect_id(seed: str) -> str:
     """Derive an ID such as ``D-7K3F9-Q2MAB`` from ``seed``. Its 50 bits keep IDs distinct across reports."""
     digest = xxhash.xxh3_64_intdigest(seed.encode())
-    digits = "".join([_ID_ALPHABET[digest >> shift & 31] for shift in range(0, 50, 5)])
+    digits = "".join([_DIGIT_PAIRS[digest >> shift & 1023] for shift in (0, 10, 20, 30, 40)])
     return f"D-{digits[:5]}-{digits[5:]}"
 
 

@@ -160,3 +160,10 @@ def test_damaged_journal_is_completed_from_the_exports(stored_reviews, line_coun
     path, expected = Path("report/.journal.jsonl"), read_csv("defects.csv")
     path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:line_count]))
     assert main(["report", "--export"]) == 0 and read_csv("defects.csv") == expected
+
+
+def test_intact_journal_of_an_older_copy_loses_no_result(stored_reviews):
+    path, expected = Path("report/.journal.jsonl"), read_csv("defects.csv")
+    lines = path.read_bytes().splitlines(keepends=True)
+    path.write_bytes(b"".join([*lines[:2], lines[-1]]))
+    assert main(["report", "--export"]) == 0 and read_csv("defects.csv") == expected

@@ -255,7 +255,8 @@ function saveComment() {
       await saveOperation(image, { type: "edit", box_id: box.id, comment }, "comment");
     } catch (error) {
       if (error.cause?.status !== 409 || !viewer.selectedBox?.comment) throw error;
-      unsavedComments.set(box.defect_id, commentInput.value = `${viewer.selectedBox.comment}\n${comment}`);
+      commentInput.value = `${viewer.selectedBox.comment}\n${comment}`;
+      unsavedComments.set(box.defect_id, commentInput.value);
       commentInput.focus();
       throw new Error("Not saved. Another tab changed the comment. Both texts are shown, and Enter saves them.", { cause: error });
     }
@@ -340,7 +341,8 @@ const commands = {
   toggleDrawing: () => setDrawing(!viewer.isDrawing),
   stopDrawing: () => setDrawing(false),
   toggleBoxes: () => {
-    panel.setPressed("toggleBoxes", viewer.hidesBoxes = !viewer.hidesBoxes);
+    viewer.hidesBoxes = !viewer.hidesBoxes;
+    panel.setPressed("toggleBoxes", viewer.hidesBoxes);
     viewer.requestRender();
   },
   toggleZoom: () => viewer.isFitted && viewer.selectedBox ? viewer.focusBox(viewer.selectedBox) : viewer.fitImage(),
@@ -385,7 +387,7 @@ function addFormHandlers() {
 function addEventHandlers() {
   window.onkeydown = handleKey;
   addFormHandlers();
-  for (const button of document.querySelectorAll("[data-command]")) button.onclick = commands[button.dataset.command];
+  for (const button of document.querySelectorAll("[data-command]")) button.addEventListener("click", commands[button.getAttribute("data-command")]);
   attachGestures(viewer, {
     onSelect: box => selectBox(box, false),
     onMove: xyxy => enqueueForSelection((image, box) => saveOperation(image, { type: "move", box_id: box.id, xyxy }, "box moved")),
@@ -399,7 +401,7 @@ function addEventHandlers() {
   // After a choice with the pointer, letters are commands again, and not the select's type-ahead.
   let isPointerInput = false;
   for (const type of ["pointerdown", "keyup"]) addEventListener(type, () => isPointerInput = type === "pointerdown");
-  addEventListener("change", ({ target }) => isPointerInput && target.matches("select") && viewer.canvas.focus({ preventScroll: true }));
+  addEventListener("change", ({ target }) => isPointerInput && target instanceof HTMLSelectElement && viewer.canvas.focus({ preventScroll: true }));
   commentInput.oninput = () => {
     unsavedComments.set(viewer.selectedBox.defect_id, commentInput.value);
     panel.showStatus("Enter saves the comment");

@@ -102,21 +102,21 @@ export function renderImage(image, selectedBoxId, onSelect) {
   getElement("image-section").hidden = getElement("tools").hidden = !image;
   if (!image) return;
   const list = getElement("boxes"), hadFocus = list.contains(document.activeElement);
-  const boxes = image.boxes.toSorted((first, second) => (second.role === "defect") - (first.role === "defect"));
+  const boxes = image.boxes.toSorted((first, second) => Number(second.role === "defect") - Number(first.role === "defect"));
   list.replaceChildren(...boxes.map(box => createElement("button",
     { className: box.state, ariaPressed: box.id === selectedBoxId, onclick: () => onSelect(box) },
     `${formatBoxName(box)} `, createElement("span", { className: "quiet" }, `${formatBoxScore(box)} · ${box.state}`))));
   if (hadFocus) list.querySelector("[aria-pressed=true]")?.focus();
   getElement("image-status").textContent = image.status;
   setPressed("toggleFullyChecked", image.is_fully_checked);
-  getElement("progress").textContent = "Defects in the report: " + ["open", "repaired", "dismissed", "unreviewed"]
-    .map(status => `${(image.status_counts[status] ?? 0).toLocaleString("en")} ${status}`).join(", ");
+  const counts = ["open", "repaired", "dismissed", "unreviewed"].map(status => `${(image.status_counts[status] ?? 0).toLocaleString("en")} ${status}`);
+  getElement("progress").textContent = `Defects in the report: ${counts.join(", ")}`;
 }
 
 export function renderMatches(matches, visibleCount, onOpen, onMerge) {
   getElement("matches-section").hidden = !matches.length;
   getElement("more-matches").hidden = matches.length <= visibleCount;
   getElement("matches").replaceChildren(...matches.slice(0, visibleCount).map((match, index) => createCropFigure(match, false, onOpen,
-    createElement("figcaption", {}, match.state === "confirmed" ? match.defect_id : match.state),
+    createElement("figcaption", {}, match.closure ? "repaired" : match.state === "confirmed" ? match.defect_id : match.state),
     createElement("button", { className: "merge", onclick: () => onMerge(match) }, "Merge ", index === 0 && createElement("kbd", {}, "M")))));
 }

@@ -153,13 +153,14 @@ def _find_version_1_settings(key: str, file: _Version1File, runs: list[Mapping[s
     return _UNKNOWN_SETTINGS
 
 
-def _restore_from_exports(report: _Report, directory: Path, summary: dict[str, Any], run: Mapping[str, Any]) -> None:
+def _restore_from_exports(
+    report: _Report, directory: Path, all_lines: list[InspectionResult], summary: dict[str, Any], run: Mapping[str, Any]
+) -> None:
     version_1_files = _read_version_1_journal(report, directory / JOURNAL_NAME)
     sizes = {key: file.size for key, file in version_1_files.items()}
     lines_by_name: dict[str, list[InspectionResult]] = defaultdict(list)
-    for line in read_json_lines(directory / RESULTS_NAME):
-        if line.keys() >= {"path", "boxes", "format_version"}:
-            lines_by_name[line["path"]].append(cast(InspectionResult, line))
+    for line in all_lines:
+        lines_by_name[line["path"]].append(line)
     for lines in lines_by_name.values():
         settings = cast(Settings, {key: value for key, value in lines[0].items() if key in Settings.__annotations__})
         if "time_s" in lines[0]:
@@ -198,10 +199,25 @@ def migrate_results(store: Store, run: Mapping[str, Any] | None) -> None:
         raise InputError(
             f"{directory / SUMMARY_NAME}: has format version {summary['format_version']}, from a later release; upgrade"
         )
-    if not _read_version_2_journal(report, directory / JOURNAL_NAME):
-        _restore_from_exports(report, directory, summary, run or {})
+    is_intact = _read_version_2_journal(report, directory / JOURNAL_NAME)
+    lines = [
+        cast(InspectionResult, line)
+        for line in read_json_lines(directory / RESULTS_NAME)
+        if line.keys() >= {"path", "boxes", "format_version"}
+    ]
+    # An intact journal lacks exported results only if it is an older copy, or if a run that pruned them was stopped.
+    missing_lines = [
+        line
+        for line in lines
+        if "preview" in line
+        and (id_ := line.get("content_id"))
+        and id_ not in report.results
+        and id_ not in report.partial_results
+    ]
+    if not is_intact or missing_lines:
+        _restore_from_exports(report, directory, missing_lines if is_intact else lines, summary, run or {})
     # Defect IDs follow from the tracks, which only the export has.
-    tracks = {line["preview"]: line["tracks"] for line in read_json_lines(directory / RESULTS_NAME) if "tracks" in line}
+    tracks = {line["preview"]: line["tracks"] for line in lines if "tracks" in line}
     for results in (report.results, report.partial_results):
         for content_id, (settings, images) in results.items():
             result = store.begin_result(content_id, settings, None)  # the next inspection reads the focal lengths

@@ -24,6 +24,7 @@ from insulator_inspect.review.labels import read_reviewed_images
 TIMEOUT_S = 60
 COMMENT = "=cracked <b>disc</b>"
 DRAWN_XYXY = (600, 340, 680, 420)
+COUNT_COMPARED_IMAGES = "return [...document.querySelectorAll('#comparison img')].filter(i => i.naturalWidth).length"
 BROWSERS = dict(
     chromium=(webdriver.Chrome, webdriver.ChromeOptions, webdriver.ChromeService, "chromedriver"),
     firefox=(webdriver.Firefox, webdriver.FirefoxOptions, webdriver.FirefoxService, "geckodriver"),
@@ -102,11 +103,12 @@ def start_server():
     """Return a function that runs insulator-review on a port, and returns the process and the port that it took."""
     with ExitStack() as stack:
 
-        def start_process(port):
+        def start_process(port, *options):
             command = [sys.executable, "-m", "insulator_inspect.review", "report", "--no-browser", "--port", port]
-            process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+            process = stack.enter_context(subprocess.Popen([*command, *options], stdout=subprocess.PIPE, text=True))
             stack.callback(process.kill)
-            return process, re.search(r"http://127\.0\.0\.1:(\d+)/", process.stdout.readline())[1]
+            matches = (re.search(r"http://127\.0\.0\.1:(\d+)/", line) for line in process.stdout)
+            return process, next(filter(None, matches))[1]
 
         yield start_process
 
@@ -189,3 +191,36 @@ def test_decide_draw_kill_restart_export_and_train(reviewer, page, start_server)
         assert train_narrow("--data", "report", "--work-dir", "run") == 0
         meta = read_checkpoint(Path("run/best.pth"))["meta"]
         assert meta["images_seen"] > 0 and {"broken", "flashover"} <= set(meta["dataset_meta"]["classes"])
+
+
+@pytest.mark.parametrize("page", ["chromium"], indirect=True)
+def test_link_settle_and_repair(inspect_visit, page, start_server):
+    earlier = inspect_visit(2024, a=1)
+    earlier.confirm_box("a.jpg")
+    earlier.change_box("edit", "a.jpg", comment=COMMENT)
+    inspect_visit(2025, "--previous", "r2024", b=1, c=1).change_box("edit", "a.jpg", priority="low")
+    earlier.change_box("edit", "a.jpg", priority="high")
+    shutil.move("r2025", "report")
+    process, port = start_server("0", "--import", "r2024")
+    page.driver.get(f"http://127.0.0.1:{port}/")
+    page.wait_for_text("#show-questions", "1 question")
+    for answer, expected_status in (("n", "Saved: not D-"), ("y", "Saved: same as D-")):
+        page.press_keys("c")
+        page.wait_until(lambda: page.find_element("#comparison").is_displayed())
+        assert COMMENT in page.find_element("#compared-defects").text
+        page.wait_until(lambda: page.driver.execute_script(COUNT_COMPARED_IMAGES) == 4)
+        page.press_keys(answer, expected_status)
+
+    page.find_element("#show-questions").click()
+    page.wait_for_text("#position", "1 of 1")
+    page.find_element("#conflicts button:last-child").click()
+    page.wait_for_text("#status", "Saved: priority: high")
+    page.find_element("#close-section summary").click()
+    page.find_element("[name=note]").send_keys(f"new disc{Keys.ENTER}")
+    page.wait_for_text("#closure", "new disc")
+    process.terminate()
+    assert process.wait(TIMEOUT_S) == 0
+    assert [(row["status"], row["priority"], row["comment"]) for row in read_csv("register.csv")] == [
+        ("repaired", "high", f"'{COMMENT}"),
+        ("open", "", ""),
+    ]

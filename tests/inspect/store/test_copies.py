@@ -148,3 +148,10 @@ def test_inspection_during_a_review_says_to_stop_it(reviewer, run_inspect, capsy
     with open_store(Path("report")):
         run_inspect("--fast", status=2)
     assert "stop insulator-review" in read_error_line(capsys)
+
+
+def test_same_in_one_copy_and_different_in_another_is_a_conflict(reviewer, copy):
+    reviewer.merge_boxes("b.jpg", "a.jpg")
+    copy.confirm_box("b.jpg")
+    copy.change_box("distinguish", "b.jpg", other_defect_ids=[copy.get_box("a.jpg")["defect_id"]])
+    assert import_copy().list_queue(view="questions") == ["b.jpg"] and list_repaired_paths() == ["a.jpg", "b.jpg"]

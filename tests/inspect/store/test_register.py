@@ -10,6 +10,7 @@ from helpers import read_error_line, read_tree
 from media import write_video
 from reviewing import TOWER_LIST, Reviewer, read_csv, read_json, write_visit
 
+from insulator_inspect import inspector
 from insulator_inspect.review.box_operations import annotate_box
 from insulator_inspect.review.cli import main
 from insulator_inspect.review.labels import read_reviewed_images
@@ -329,3 +330,26 @@ def test_wrong_import_is_revoked_here_and_in_later_reports(first_visit, inspect_
         assert list_repairs(directory, "defect_id", "priority") == [(own_id, "")]
     assert main(["r2025", "--previous", "r2024", "--export"]) == 0
     assert list_repairs("r2025", "priority", "observations") == [("high", "2")]
+
+
+def test_repaired_defect_is_proposed_for_a_later_image_that_was_appended(first_visit, run_inspect):
+    first_visit.close_defect("a.jpg", "2024-06-01")
+    write_visit("flight2025", 2025, b=2)
+    run_inspect("--fast", "--append", inputs=["flight2025"], out="r2024")
+    assert Reviewer("r2024").list_matches("flight2025/b.jpg", group="earlier") == ["flight2024/a.jpg"]
+
+
+def test_keys_that_a_detection_gains_are_stored_and_exported(run_inspect, monkeypatch):
+    strings = [dict(end_points=[[1.5, 2], [3, 4]], disc_count=16, failed_positions=[4], is_whole=True)]
+    build_result = inspector.build_result
+
+    def build_result_with_strings(*arguments):
+        result = build_result(*arguments)
+        result["boxes"][0]["strings"] = strings
+        return result
+
+    save_image(Path("flight/a.jpg"), BROKEN_IMAGE)
+    with monkeypatch.context() as patch:
+        patch.setattr(inspector, "build_result", build_result_with_strings)
+        run_inspect("--fast")
+    assert run_inspect("--fast")["a.jpg"]["boxes"][0]["strings"] == strings
