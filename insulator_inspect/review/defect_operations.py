@@ -74,8 +74,12 @@ class MergeDefects(_DefectOperation):
             raise InputError("These boxes are already one defect.")
         if "mistake" in (target.status, source.status):
             raise InputError("One of these defects is closed as a mistake. Reopen it first.")
-        target_keys, source_keys = (register.list_image_keys(defect) | {item.image_key} for item, defect in pairs)
-        if not target_keys.isdisjoint(source_keys):
+        # A dismissed box counts too, since the merge confirms it.
+        first, second = (
+            defect._replace(observations=[item._replace(box=item.box | {"state": "confirmed"}), *defect.observations])
+            for item, defect in pairs
+        )
+        if register.have_common_image(first, second):
             raise InputError("These defects are both in one image, so they cannot be the same.")
         values: Values = {}
         for observation, defect in pairs:
@@ -102,8 +106,9 @@ class DistinguishDefects(_DefectOperation):
         ]:
             raise ConflictError(f"{unknown_ids[0]} is no longer another defect of this report.")
         subjects = (get_pair_subject(defect.id, other_id) for other_id in self.other_defect_ids)
-        values = _store_box(session, observation) | {("is_different", subject): True for subject in subjects}
-        return values | {("merged_into", defect.id): None}
+        values: Values = {("is_different", subject): True for subject in subjects}
+        values["merged_into", defect.id] = None
+        return _store_box(session, observation) | values
 
 
 class SplitObservation(_DefectOperation):

@@ -32,5 +32,7 @@ class SameOriginMiddleware:
         own_origin = f"http://{headers['host']}"
         is_same_site = headers.get("sec-fetch-site", "none") in ("same-origin", "none")
         is_allowed = is_same_site and headers.get("origin", own_origin) == own_origin
-        rejection = PlainTextResponse(f"Requests from other origins are rejected. Open {own_origin}/ directly.", 403)
-        await (self.app if is_allowed else rejection)(scope, receive, send_with_headers)
+        error_response = PlainTextResponse(
+            f"Requests from other origins are rejected. Open {own_origin}/ directly.", 403
+        )
+        await (self.app if is_allowed else error_response)(scope, receive, send_with_headers)

@@ -5,7 +5,7 @@ read, so that no decision takes longer in a longer video.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,8 @@ from .schema import Capture
 
 MAX_SAMPLED_FRAMES = 16
 SNAPSHOT_KEY_PREFIX = "snapshot-"  # of the stand-in image of a defect from a migrated previous_flight.json
+
+type ImageKeys = tuple[Set[str], Container[str]]  # the keys in the first that are not in the second
 
 
 @dataclass(slots=True)
@@ -238,10 +240,8 @@ class ObservationIndex:
                 omitted_count += frame_count - len(sample) if sample[0].box["state"] != "dismissed" else 0
         return observations, omitted_count
 
-    def iterate_image_keys(self, defect_id: str) -> Iterator[str]:
-        """Yield the keys of all images that have a box of ``defect_id`` which is not dismissed."""
-        observations = self.list_observations(defect_id)[0]
-        yield from (item.image_key for item in observations if item.box["state"] != "dismissed")
+    def iterate_tracked_keys(self, defect_id: str) -> Iterator[ImageKeys]:
+        """Yield the images in which ``defect_id`` has a box without an annotation, unless its track is dismissed."""
         for track in self._tracks.get(defect_id, {}).values():
             if not track.inherited or track.inherited["state"] != "dismissed":
-                yield from track.box_indices.keys() - track.annotations.keys()
+                yield track.box_indices.keys(), track.annotations

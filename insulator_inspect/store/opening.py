@@ -56,6 +56,11 @@ def _find_missing_events(directory: Path, stored_ids: set[str], exported: list[E
     return missing_events
 
 
+def _check_flight(store: Store) -> None:
+    if (flight_id := store.read_flight_id()) != read_summary(store.directory).get("flight_id", flight_id):
+        raise InputError(f"{store.path}: is the store of another report; put this report's own store back")
+
+
 def save_captures(store: Store, register: Register) -> None:
     """Record the images that have a confirmed defect, so that the defect outlasts them."""
     defects = (defect for defect in register.defects.values() if defect.state == "confirmed")
@@ -108,6 +113,7 @@ def read_store(directory: Path) -> Iterator[Store]:
     with connect_store(directory) if has_store else Store(directory, is_in_memory=True) as store:
         if not has_store:
             _fill_store(store, None)
+        _check_flight(store)
         _find_missing_events(directory, store.read_event_ids(), exported_events, may_add=False)
         _check_inspected(store)
         yield store
@@ -150,6 +156,7 @@ def open_store(directory: Path, run: Mapping[str, Any] | None = None, recovers_e
                     if run is None:
                         _check_inspected(store)
         with connect_store(directory) as store:
+            _check_flight(store)
             migrate_decisions(store)  # an earlier release may have added some since an interrupted upgrade
             stored_ids = store.read_event_ids()
             has_diverged = bool(exported_events) and not stored_ids <= {event.id for event in exported_events}

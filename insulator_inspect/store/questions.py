@@ -30,7 +30,7 @@ def are_different(register: Register, first: Defect, second: Defect) -> bool:
     subjects = [get_pair_subject(id_, other_id) for id_ in first.member_ids for other_id in second.member_ids]
     if any(register.log.get_values("is_different", *subjects)):
         return True
-    return not register.list_image_keys(first).isdisjoint(register.list_image_keys(second))
+    return register.have_common_image(first, second)
 
 
 def list_conflicts(register: Register) -> list[Conflict]:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 from ..geometry.towers import TowerIndex
@@ -20,7 +21,7 @@ from ..structures.results import (
 from ..structures.towers import Tower, parse_tower
 from .database import Store
 from .events import Entry, Event, EventLog, Field, Key, get_current_time, has_conflict
-from .observations import ObservationIndex
+from .observations import ImageKeys, ObservationIndex
 from .resolution import resolve_boxes, resolve_status
 from .schema import Capture
 
@@ -212,9 +213,20 @@ class Register:
         """Return the defects of one tower, or those that are at none."""
         return self._tower_defects[tower_name].values()
 
-    def list_image_keys(self, defect: Defect) -> set[str]:
-        """Return the keys of the images in which ``defect`` has a box that is not dismissed."""
-        return {key for member_id in defect.member_ids for key in self.boxes.iterate_image_keys(member_id)}
+    def _iterate_image_keys(self, defect: Defect) -> Iterator[ImageKeys]:
+        yield {item.image_key for item in defect.observations if item.box["state"] != "dismissed"}, ()
+        for member_id in defect.member_ids:
+            yield from self.boxes.iterate_tracked_keys(member_id)
+
+    def have_common_image(self, first: Defect, second: Defect) -> bool:
+        """Return whether one image has a box of each defect. The time is that of a pass over the shorter track."""
+        pairs = product(self._iterate_image_keys(first), self._iterate_image_keys(second))
+        return any(
+            key not in excluded_keys and key not in other_excluded_keys
+            for (keys, excluded_keys), (other_keys, other_excluded_keys) in pairs
+            for key in min(keys, other_keys, key=len)
+            if key in keys and key in other_keys
+        )
 
     def _get_closure(self, member_ids: Sequence[str]) -> Closure | None:
         """Return None while the closures conflict, so that the defect stays open."""

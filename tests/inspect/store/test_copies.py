@@ -155,3 +155,10 @@ def test_same_in_one_copy_and_different_in_another_is_a_conflict(reviewer, copy)
     copy.confirm_box("b.jpg")
     copy.change_box("distinguish", "b.jpg", other_defect_ids=[copy.get_box("a.jpg")["defect_id"]])
     assert import_copy().list_queue(view="questions") == ["b.jpg"] and list_repaired_paths() == ["a.jpg", "b.jpg"]
+
+
+def test_store_of_another_report_is_refused(copy, inspect_visit, capsys):
+    inspect_visit(2024, x=1).confirm_box("x.jpg")
+    shutil.copy("r2024/report.sqlite", STORE)
+    assert main(["report", "--export"]) == 2 and "another report" in read_error_line(capsys)
+    assert list_repaired_paths() == ["a.jpg"]
