@@ -1,5 +1,6 @@
 """How the time to open and export a register grows with its size, and that of a decision with a video's length."""
 
+import gc
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -60,6 +61,8 @@ def _confirm_detections(store: Store) -> None:
 
 
 def _measure_cpu_s(function: Callable[[], Any]) -> float:
+    gc.collect()
+    gc.freeze()  # or a full collection would traverse torch's objects, which the commands do not have
     start_s = time.process_time()
     function()
     return time.process_time() - start_s

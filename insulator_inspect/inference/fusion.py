@@ -55,21 +55,27 @@ def fuse_detections(views: Sequence[RegionDetections], image_wh: tuple[int, int]
     """
     if len(views) == 1:
         return views[0].detections
-    views = [RegionDetections(region, found[is_untruncated(found.xyxy, region, image_wh)]) for region, found in views]
+    views = [
+        RegionDetections(region, view_detections[is_untruncated(view_detections.xyxy, region, image_wh)])
+        for region, view_detections in views
+    ]
     proposals = [
-        replace(found, scores=found.scores * _weigh_by_size(found, region, box_sizes)) for region, found in views
+        replace(view_detections, scores=view_detections.scores * _weigh_by_size(view_detections, region, box_sizes))
+        for region, view_detections in views
     ]
     objects = apply_nms(concatenate_detections(proposals), SAME_OBJECT_IOU)
     total_weight, total_score, total_xyxy = np.zeros(len(objects)), np.zeros(len(objects)), np.zeros((len(objects), 4))
-    for region, found in views:
+    for region, view_detections in views:
         indices = np.flatnonzero(compute_iof(objects.xyxy, region.xyxy[None])[:, 0] > 0.5)
         inside, scores = objects[indices], np.zeros(len(indices))
         weights = _weigh_by_size(inside, region, box_sizes)
-        if len(found):
-            is_match = compute_iou(inside.xyxy, found.xyxy) >= SAME_OBJECT_IOU
-            match_scores = np.where(is_match & (inside.labels[:, None] == found.labels), found.scores, 0)
+        if len(view_detections):
+            is_match = compute_iou(inside.xyxy, view_detections.xyxy) >= SAME_OBJECT_IOU
+            match_scores = np.where(
+                is_match & (inside.labels[:, None] == view_detections.labels), view_detections.scores, 0
+            )
             scores = match_scores.max(1)
-            total_xyxy[indices] += (weights * scores)[:, None] * found.xyxy[match_scores.argmax(1)]
+            total_xyxy[indices] += (weights * scores)[:, None] * view_detections.xyxy[match_scores.argmax(1)]
         total_score[indices] += weights * scores
         total_weight[indices] += np.where((scores > 0) | is_untruncated(inside.xyxy, region, image_wh), weights, 0)
     kept = total_score > 0

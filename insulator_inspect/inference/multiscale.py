@@ -22,10 +22,10 @@ from .string_evidence import MISSING_DISC_CLASS, rescore_missing_discs, select_s
 
 MODES = ("fast", "closer", "tiles")
 MIN_ROI_SCORE = 0.15  # for an insulator to be refined, whatever the output thresholds
-MIN_ORPHAN_SCORE = 0.3  # for a defect with no insulator around it to be refined
+MIN_UNASSIGNED_SCORE = 0.3  # for a defect with no insulator around it to be refined
 MAX_ROIS = 100
 ROI_SIZE_RATIO = 1.5  # an ROI shows its object at this multiple of the class's size in training
-ORPHAN_CONTEXT = 3.0  # the margin around such a defect, in box diagonals
+UNASSIGNED_CONTEXT = 3.0  # the margin around such a defect, in box diagonals
 MIN_ROI_ZOOM = 1.2  # relative to the frame at the model's image size
 WIDE_SHOT_SIZE_RATIO = 0.5  # in a wide shot, no insulator has this fraction of its class's size in training
 DISTANT_SIZE_RATIO = 0.3  # an insulator this small suggests others that the first pass missed
@@ -72,7 +72,11 @@ def _map_discs_to_image(discs: Discs, size_wh: tuple[int, ...], region: Region, 
 
 def _estimate_pitch(xyxy: np.ndarray, views: Sequence[RegionDetections]) -> float:
     """Return the median distance between the discs in a (4,) box, or infinity if it has too few."""
-    pitches = [found.discs.pitches[is_inside_box(found.discs.points, xyxy)] for _, found in views if found.discs]
+    pitches = [
+        view_detections.discs.pitches[is_inside_box(view_detections.discs.points, xyxy)]
+        for _, view_detections in views
+        if view_detections.discs
+    ]
     return float(np.median(samples)) if len(samples := np.concatenate([[], *pitches])) >= MIN_PITCH_SAMPLES else np.inf
 
 
@@ -153,10 +157,10 @@ class MultiScaleDetector:
         detail_scale = self.info.detail_scale
         if not self.insulator_labels:
             return [min(frame_scale * detail_scale, 1)] if detail_scale > 1 and frame_scale < 1 else []
-        found = self._select_insulators(detections, MIN_ROI_SCORE)
-        size_ratios = compute_diagonals(found.xyxy) * frame_scale / self.frame_box_sizes[found.labels]
+        insulators = self._select_insulators(detections, MIN_ROI_SCORE)
+        size_ratios = compute_diagonals(insulators.xyxy) * frame_scale / self.frame_box_sizes[insulators.labels]
         is_wide_shot = not (size_ratios >= WIDE_SHOT_SIZE_RATIO).any()
-        has_distant_insulator = (size_ratios[found.scores >= MIN_DISTANT_SCORE] < DISTANT_SIZE_RATIO).any()
+        has_distant_insulator = (size_ratios[insulators.scores >= MIN_DISTANT_SCORE] < DISTANT_SIZE_RATIO).any()
         return self._list_tile_scales(frame_scale)[:1] if is_wide_shot or has_distant_insulator else []
 
     def _list_roi_targets(
@@ -173,12 +177,15 @@ class MultiScaleDetector:
         )
         targets = list(zip(insulators.xyxy, scales, strict=True))
         if self.insulator_labels:
-            defects = detections.select_labels(self.defect_labels, MIN_ORPHAN_SCORE)
-            orphans = defects[compute_insulator_support(defects, insulators) == 0]
+            defects = detections.select_labels(self.defect_labels, MIN_UNASSIGNED_SCORE)
+            unassigned_defects = defects[compute_insulator_support(defects, insulators) == 0]
             for xyxy, label, diagonal in zip(
-                orphans.xyxy, orphans.labels, compute_diagonals(orphans.xyxy), strict=True
+                unassigned_defects.xyxy,
+                unassigned_defects.labels,
+                compute_diagonals(unassigned_defects.xyxy),
+                strict=True,
             ):
-                context = xyxy + ORPHAN_CONTEXT * diagonal * np.array([-1, -1, 1, 1])
+                context = xyxy + UNASSIGNED_CONTEXT * diagonal * np.array([-1, -1, 1, 1])
                 targets.append((context, ROI_SIZE_RATIO * self.box_sizes[label] / diagonal))
         return targets[:MAX_ROIS]
 

@@ -16,7 +16,7 @@ from .string_evidence import BROKEN_DISC_CLASS, MISSING_DISC_CLASS, describe_str
 
 SAME_DEFECT_IOU = 0.45
 SLENDER_ASPECT_RATIO = 2.5
-MIN_JUDGEABLE_SIZE_RATIO = 0.5  # of an insulator's diagonal at the scale inspected, to its size in training
+MIN_RESOLUTION_RATIO = 0.5  # of an insulator's diagonal at the scale inspected, to its size in training
 
 
 def rescore_defects(detections: Detections, info: ModelInfo) -> Detections:
@@ -62,8 +62,8 @@ def _is_too_small(insulators: Detections, size_wh: tuple[int, int], info: ModelI
     if not info.get_labels_with_role("insulator"):
         return info.detail_scale > 1 and scale < 1
     trained_sizes = np.array([info.box_sizes[info.classes[label]] for label in insulators.labels]) * info.detail_scale
-    is_judgeable = compute_diagonals(insulators.xyxy) * scale >= MIN_JUDGEABLE_SIZE_RATIO * trained_sizes
-    return len(insulators) > 0 and not is_judgeable.any()
+    has_min_resolution = compute_diagonals(insulators.xyxy) * scale >= MIN_RESOLUTION_RATIO * trained_sizes
+    return len(insulators) > 0 and not has_min_resolution.any()
 
 
 def build_result(

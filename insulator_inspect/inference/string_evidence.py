@@ -34,7 +34,12 @@ def _is_repeated(string: InsulatorString, points: np.ndarray) -> bool:
 
 def select_strings(views: Sequence[RegionDetections]) -> list[InsulatorString]:
     """Fit the strings of each view, and keep each physical string once, from the view that shows it best."""
-    candidates = [s for region, found in views if found.discs for s in fit_strings(found.discs, region.xyxy)]
+    candidates = [
+        s
+        for region, view_detections in views
+        if view_detections.discs
+        for s in fit_strings(view_detections.discs, region.xyxy)
+    ]
     strings, points = [], np.zeros(0, complex)
     for string in sorted(candidates, key=lambda string: -string.scores.sum()):
         if not _is_repeated(string, points):

@@ -106,7 +106,7 @@ def _load_settings(
     return cfg
 
 
-def _point_split_at(split_directory: Path, data_path: Path) -> None:
+def _update_split_source(split_directory: Path, data_path: Path) -> None:
     path = split_directory / "source.json"
     relative_path = get_relative_path(data_path.resolve(), split_directory.resolve()).as_posix()
     write_json(path, {**json.loads(path.read_bytes()), "data": relative_path})
@@ -118,7 +118,7 @@ def _read_annotations(datasets: list[DatasetOptions], own_split: Path | None) ->
         return read_datasets(datasets)
     with tempfile.TemporaryDirectory() as temp_directory:  # the run's split is changed only after the data is accepted
         split_copy = Path(shutil.copytree(own_split, Path(temp_directory, "split")))
-        _point_split_at(split_copy, resolve_annotation_source(datasets[0]).path)
+        _update_split_source(split_copy, resolve_annotation_source(datasets[0]).path)
         return read_datasets([{**datasets[0], "data_root": str(split_copy)}, *datasets[1:]])
 
 
@@ -234,6 +234,6 @@ def plan_resumed_run(
             "Any remaining steps use the new one."
         )
     if own_split:
-        _point_split_at(own_split, resolve_annotation_source(datasets[0]).path)
+        _update_split_source(own_split, resolve_annotation_source(datasets[0]).path)
     apply_data_location(cfg, derived_config.with_data_paths([source, str(own_split or source), *extra_sources]))
     return cfg

@@ -70,14 +70,14 @@ def _check_ignored_regions(cfg: Config, datasets: list[DatasetOptions]) -> None:
         return
     for options in datasets:
         if options["unlabeled_classes"]:
-            problem, remedy = f"does not label {options['unlabeled_classes']}", "--all-labeled if they are absent"
+            reason, hint = f"does not label {options['unlabeled_classes']}", "--all-labeled if they are absent"
         elif any(record.is_partly_checked for record in read_datasets([options]).records):
-            problem, remedy = "has regions that nobody checked", "mark each reviewed image as fully checked"
+            reason, hint = "has regions that nobody checked", "mark each reviewed image as fully checked"
         else:
             continue
         raise InputError(
-            f"{options['data_root']}: {problem}, and {component} would train them as background there. "
-            f"Use a model with a YOLOv5 or YOLOv8 loss, or {remedy}"
+            f"{options['data_root']}: {reason}, and {component} would train them as background there. "
+            f"Use a model with a YOLOv5 or YOLOv8 loss, or {hint}"
         )
 
 

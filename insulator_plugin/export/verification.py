@@ -29,10 +29,10 @@ def _predict_top_boxes(model: Any, canvas: np.ndarray) -> Detections:
     data = model.data_preprocessor(dict(inputs=[torch.from_numpy(canvas).permute(2, 0, 1)], data_samples=[sample]))
     settings = type(model.bbox_head.test_cfg)(score_thr=0, nms_pre=BOX_COUNT, multi_label=True)
     outputs = model.bbox_head(model.extract_feat(data["inputs"]))
-    (found,) = model.bbox_head.predict_by_feat(
+    (instances,) = model.bbox_head.predict_by_feat(
         *outputs, batch_img_metas=[sample.metainfo], cfg=settings, with_nms=False
     )
-    return Detections(*(column.cpu().numpy() for column in (found.bboxes, found.scores, found.labels)))
+    return Detections(*(column.cpu().numpy() for column in (instances.bboxes, instances.scores, instances.labels)))
 
 
 def verify_exported_boxes(model: Any, detector: OnnxDetector, paths: Sequence[Path]) -> int:

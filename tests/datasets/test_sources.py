@@ -35,7 +35,7 @@ def server(tmp_path, monkeypatch):
     body = zipped(files)
 
     class Handler(BaseHTTPRequestHandler):
-        cut, tells_length, requests, status = False, True, 0, 200
+        cut, sends_content_length, requests, status = False, True, 0, 200
 
         def do_GET(self):
             Handler.requests += 1
@@ -43,7 +43,7 @@ def server(tmp_path, monkeypatch):
             if self.status != 200:
                 self.end_headers()
                 return
-            if self.tells_length:
+            if self.sends_content_length:
                 self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body[: len(body) // 2] if self.cut else body)
@@ -56,9 +56,9 @@ def server(tmp_path, monkeypatch):
         http.shutdown()
 
 
-@pytest.mark.parametrize("tells_length", [True, False])
-def test_idd_download_is_retried_after_truncation_and_gets_the_scene_split(server, tells_length):
-    server.cut, server.tells_length = True, tells_length
+@pytest.mark.parametrize("sends_content_length", [True, False])
+def test_idd_download_is_retried_after_truncation_and_gets_the_scene_split(server, sends_content_length):
+    server.cut, server.sends_content_length = True, sends_content_length
     with pytest.raises(InputError, match="download failed"):
         sources.locate_dataset("idd")
     server.cut = False

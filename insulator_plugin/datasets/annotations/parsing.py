@@ -45,7 +45,7 @@ def _pair_with_images(
 ) -> dict[Path, list[RawAnnotation]]:
     """Group the annotations of one format by image. Those without an image are reported in ``issues``."""
     by_image: dict[Path, list[RawAnnotation]] = defaultdict(list)
-    orphans: list[RawAnnotation] = []
+    unmatched_annotations: list[RawAnnotation] = []
     for raw_annotation in raw_annotations:
         try:
             image = file_index.find_image(raw_annotation.image_name, raw_annotation.source)
@@ -53,13 +53,15 @@ def _pair_with_images(
             detail = str(error).removeprefix(f"{raw_annotation.source}: ")
             issues.append(ValidationIssue("labels fit two images", str(raw_annotation.source), detail, is_fatal=True))
         else:
-            (by_image[image] if image else orphans).append(raw_annotation)
+            (by_image[image] if image else unmatched_annotations).append(raw_annotation)
     for image, paired in by_image.items():
         if len(paired) > 1 and paired[0].format != "coco":
             nearest = file_index.find_nearest_files(image, [raw_annotation.source for raw_annotation in paired])
-            orphans += [raw_annotation for raw_annotation in paired if raw_annotation.source not in nearest]
+            unmatched_annotations += [
+                raw_annotation for raw_annotation in paired if raw_annotation.source not in nearest
+            ]
             paired[:] = [raw_annotation for raw_annotation in paired if raw_annotation.source in nearest]
-    for raw_annotation in orphans:
+    for raw_annotation in unmatched_annotations:
         detail = f"{raw_annotation.image_name}, {len(raw_annotation.boxes)} boxes"
         issues += [
             *raw_annotation.issues,

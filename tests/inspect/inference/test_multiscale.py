@@ -21,9 +21,9 @@ def detect_boxes(image, mode, detect=blobs.detect_blobs):
     return {name: boxes.xyxy[(boxes.labels == i) & (boxes.scores >= 0.4)] for i, name in enumerate(blobs.CLASSES)}
 
 
-def assert_same_boxes(found, expected, min_iou=0.75):
-    assert len(found) == len(expected)
-    assert (compute_iou(np.array(expected, float), found).max(1) >= min_iou).all()
+def assert_same_boxes(detections, expected, min_iou=0.75):
+    assert len(detections) == len(expected)
+    assert (compute_iou(np.array(expected, float), detections).max(1) >= min_iou).all()
 
 
 @pytest.mark.parametrize("mode", ["closer", "tiles"])
@@ -33,9 +33,9 @@ def test_adjacent_strings_stay_separate_and_a_small_defect_is_found(mode, seed):
     strings, defect = [(x, y, x + 900, y + 100), (x, y + 140, x + 900, y + 240)], (x + 200, y + 30, x + 224, y + 54)
     image = draw_blobs((4000, 2700), insulator=strings, broken=[defect])
     assert not len(detect_boxes(image, "fast")["broken"])
-    found = detect_boxes(image, mode)
-    assert_same_boxes(found["insulator"], strings)
-    assert_same_boxes(found["broken"], [defect])
+    detections = detect_boxes(image, mode)
+    assert_same_boxes(detections["insulator"], strings)
+    assert_same_boxes(detections["broken"], [defect])
 
 
 def test_a_string_across_the_image_is_not_cut_by_tiles():
@@ -47,9 +47,9 @@ def test_tiles_find_insulators_that_are_themselves_tiny():
     string, defect = (2500, 1400, 2620, 1414), (2530, 1402, 2540, 1412)
     image = draw_blobs((5120, 2880), insulator=[string], broken=[defect])
     assert not len(detect_boxes(image, "closer")["insulator"])
-    found = detect_boxes(image, "tiles")
-    assert_same_boxes(found["insulator"], [string])
-    assert_same_boxes(found["broken"], [defect])
+    detections = detect_boxes(image, "tiles")
+    assert_same_boxes(detections["insulator"], [string])
+    assert_same_boxes(detections["broken"], [defect])
 
 
 def test_only_insulator_rois_are_refined():

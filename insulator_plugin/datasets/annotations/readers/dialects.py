@@ -12,8 +12,8 @@ _KITTI_ROW = re.compile(rf"[^\W\d]\S*(\s+{_NUMBER}){{14,15}}")
 class UnsupportedFormatError(ValueError):
     """A label file is in a format that is recognized, but not read."""
 
-    def __init__(self, format_name: str, remedy: str = "convert it to COCO, VOC or YOLO") -> None:
-        super().__init__(f"{format_name} is not supported; {remedy}")
+    def __init__(self, format_name: str, hint: str = "convert it to COCO, VOC or YOLO") -> None:
+        super().__init__(f"{format_name} is not supported; {hint}")
 
 
 def reject_xml_dialect(root: Element) -> None:

@@ -61,16 +61,18 @@ def propose_pairs(patches: Sequence[Patch], voter_count: int, candidate_count: i
     def project_voters(patch: Patch) -> np.ndarray:
         return patch.compute_root_sift(voter_count) @ principal_axes
 
-    owners = np.repeat(np.arange(len(patches)), [min(len(patch.points), voter_count) for patch in patches])
+    patch_indices = np.repeat(np.arange(len(patches)), [min(len(patch.points), voter_count) for patch in patches])
     cv2.setRNGSeed(0)
     trees = cv2.flann.Index(np.vstack([project_voters(patch) for patch in patches]), dict(algorithm=1, trees=2))
     for index, patch in enumerate(patches):
         for is_mirrored in (False, True):
             queries = project_voters(patch.mirror() if is_mirrored else patch)
             neighbors = trees.knnSearch(queries, 6, params=dict(checks=32))[0].astype(int)
-            neighbor_owners = np.sort(owners[neighbors])
-            is_vote = (np.diff(neighbor_owners, prepend=-1) > 0) & (neighbor_owners != index)  # one for each voter
-            others, vote_counts = np.unique(neighbor_owners[is_vote], return_counts=True)
+            neighbor_patch_indices = np.sort(patch_indices[neighbors])
+            is_vote = (np.diff(neighbor_patch_indices, prepend=-1) > 0) & (
+                neighbor_patch_indices != index
+            )  # one for each voter
+            others, vote_counts = np.unique(neighbor_patch_indices[is_vote], return_counts=True)
             top = np.argsort(-vote_counts, kind="stable")[:candidate_count]
             for other in others[top[vote_counts[top] >= MIN_VOTES]].tolist():
                 yield index, is_mirrored, other
