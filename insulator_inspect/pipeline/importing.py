@@ -58,7 +58,7 @@ def import_report(store: Store, source: Store, is_previous: bool, author: str) -
         report=source.directory.resolve().name,
         flight=register.flight.name,
         created=register.flight.created,
-        start_time=register.start_time,
+        start_time=source.read_time_range()[0],
         is_previous=is_previous,
         into_flight_id=store.read_flight().id,
         event_ids=[event.id for event in events if not event.is_imported],

@@ -71,14 +71,7 @@ def list_queue(session: ReviewSession, query: QueueFilter) -> list[QueueItem]:
             for image_key, box in _iterate_detections(session, query)
             if query.state in ("", box["state"]) and ((score := _round_score(box)) is None or score >= query.min_score)
         ]
-        boxes.sort(
-            key=lambda pair: (
-                _rank_likelihood(pair[1]),
-                images[pair[0]]["path"],
-                images[pair[0]].get("frame", 0),
-                pair[1]["number"],
-            )
-        )
+        boxes.sort(key=lambda pair: _rank_likelihood(pair[1]))
         return [(image_key, box["id"]) for image_key, box in boxes]
     if query.view == "register":
         defects = [

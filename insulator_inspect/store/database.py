@@ -1,10 +1,12 @@
 """Typed queries on report.sqlite."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple
 from itertools import batched
 from pathlib import Path
+from typing import cast
 
 from ..structures.results import (
     InspectionResult,
@@ -139,14 +141,17 @@ class Store(Connection):
         """Give a provisional result its content ID, unless another result has that ID."""
         self.run_query("UPDATE OR IGNORE results SET content_id = ? WHERE id = ?", content_id, result.id)
 
-    def _read_records(self, result: FileResult) -> list[str]:
-        return [
-            row[0] for row in self.run_query("SELECT record FROM images WHERE result_id = ? ORDER BY id", result.id)
-        ]
+    def _read_images_by_result(self, result_ids: Sequence[int]) -> dict[int, list[InspectionResult]]:
+        query = "SELECT result_id, record FROM images WHERE result_id IN (SELECT value FROM json_each(?)) ORDER BY id"
+        rows, images = self.run_query(query, json.dumps(result_ids)), defaultdict(list)
+        records = self.parse_json(f"[{','.join(row[1] for row in rows)}]")  # in one call, so that they share their keys
+        for (result_id, _), record in zip(rows, records, strict=True):
+            images[result_id].append(record)
+        return images
 
     def read_images(self, result: FileResult) -> list[InspectionResult]:
         """Return what ``add_image`` appended to ``result``."""
-        return list(map(self.parse_json, self._read_records(result)))
+        return self._read_images_by_result([result.id])[result.id]
 
     def replace_images(self, result: FileResult, images: Iterable[InspectionResult]) -> None:
         """Replace the images of ``result``, and store its ``metadata_version``."""
@@ -179,14 +184,14 @@ class Store(Connection):
         names = sorted(files.keys() - find_duplicates(files, results).keys(), key=lambda name: name.split("/"))
         for batch in batched(names, _FILES_PER_READ, strict=False):
             batch_results = {name: results.get(files[name].content_id or "") for name in batch}
-            with self.open_transaction():
-                records = {name: self._read_records(result) for name, result in batch_results.items() if result}
+            images = self._read_images_by_result([result.id for result in batch_results.values() if result])
             for name, result in batch_results.items():
                 content_id, size, _, error_result = files[name]
                 public_id = None if (content_id or "").startswith(PROVISIONAL_ID_PREFIX) else content_id
-                for record in records.get(name, ()):
-                    image = {"path": name, "content_id": public_id, "file_size": size} | self.parse_json(record)
-                    yield image | (result.settings if result and "mode" not in image else {})
+                fields = {"path": name, "content_id": public_id, "file_size": size}
+                for image in images[result.id] if result else ():
+                    settings = result.settings if result and "mode" not in image else {}
+                    yield cast(InspectionResult, {**fields, **image, **settings})
                 if content_id not in complete_ids:
                     error_result = error_result or create_skipped_result(_STOPPED_REASON)
                     yield {"path": name, "content_id": public_id, **error_result, **get_settings(run, is_video=False)}

@@ -169,7 +169,7 @@ class ObservationIndex:
     def list_defect_ids(self, image_key: str | None = None) -> list[str]:
         """Return the own defect IDs of the boxes of one image, or of all images."""
         if image_key is None:
-            return list(self._tracks | self._annotated_boxes)
+            return list(self._tracks | self._annotated_boxes)  # in the order of the files, except for drawn boxes
         annotated_ids = (value["defect_id"] for value in self.annotations.get(image_key, {}).values())
         return [
             *filter(None, annotated_ids),

@@ -93,7 +93,6 @@ class Register:
         self.earlier_event_ids = self.log.find_reachable_ids(
             (entry.event.id for entry in self.previous_imports), self.flight.id
         )
-        self.start_time = store.read_time_range()[0]
         self.towers = TowerIndex(store.read_towers(), self.flight.tower_radius_m)
         self._assignments: list[tuple[str | None, float | None]] = []
 
@@ -103,7 +102,7 @@ class Register:
         images = self._load_images(store, keeps_all_images)
         for tower, _ in references:
             self.towers.adopt_tower(tower)
-        self.flights = self._list_flights()
+        self.flights = self._list_flights(store)
         self.boxes = ObservationIndex(self.log, images, self.captures, "insulator" in self.roles.values())
 
         self.defects: dict[str, Defect] = {}
@@ -141,16 +140,15 @@ class Register:
                 images[image_key] = result
         return images
 
-    def _list_flights(self) -> dict[str, FlightInfo]:
+    def _list_flights(self, store: Store) -> dict[str, FlightInfo]:
         flights = {}
         for event, (_, flight_id, value, _) in sorted(
             self.imports, key=lambda entry: entry.event.id in self.earlier_event_ids
         ):
             time = value["start_time"] or value["created"]
             flights[flight_id] = FlightInfo(event.id not in self.earlier_event_ids, time, flight_id, value["flight"])
-        flights[self.flight.id] = FlightInfo(
-            True, self.start_time or self.flight.created, self.flight.id, self.flight.name
-        )
+        start_time = store.read_time_range()[0] if flights else None  # it only orders the flights
+        flights[self.flight.id] = FlightInfo(True, start_time or self.flight.created, self.flight.id, self.flight.name)
         return flights
 
     def get_flight(self, image_key: str) -> FlightInfo:
