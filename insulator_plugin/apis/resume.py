@@ -158,8 +158,10 @@ def _check_data(directory: Path, derived_config: DerivedConfig, annotations: Ann
 
 def _check_ignored_regions(directory: Path, stored: RunFingerprint, datasets: list[DatasetOptions]) -> None:
     """Compare the labels again, since the hash in a checkpoint omits crowd regions."""
+    if not stored["data"]["labels"].keys() >= {"train", "val"}:
+        return  # the run made its own splits, which are not those of the fingerprint
     annotations = read_datasets(datasets)
-    for split in {"train", "val"} & stored["data"]["labels"].keys() & set(annotations.splits):
+    for split in {"train", "val"} & set(annotations.splits):
         if hash_labels(annotations.get_split(split)) != stored["data"]["labels"][split]:
             raise InputError(
                 f"Cannot resume {directory}: {split} labels were changed. Restore them, or use a new --work-dir"
