@@ -65,7 +65,9 @@ def _measure_cpu_s(function: Callable[[], Any]) -> float:
     gc.freeze()  # or a full collection would traverse torch's objects, which the commands do not have
     start_s = time.process_time()
     function()
-    return time.process_time() - start_s
+    cpu_s = time.process_time() - start_s
+    gc.unfreeze()
+    return cpu_s
 
 
 def _open_session(directory: Path) -> ReviewSession:
