@@ -7,6 +7,7 @@ from helpers import HAS_TORCH, run_train
 from stored_formats.fixtures import restore_fixtures
 
 from insulator_cli import defer_registration
+from insulator_inspect.utils.files import write_atomically
 from insulator_inspect.utils.parallel import get_cpu_count
 
 if not HAS_TORCH:  # tests/inspect needs only the torch-free generator of synthetic scenes
@@ -28,11 +29,17 @@ def isolated_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def skip_slow_library_calls():
-    """No test depends on a flush to disk or on yapf's layout of a dumped config. Subprocesses still do both."""
+    """Skip the flush to disk, yapf's layout of a dumped config, and drawing a PDF. Subprocesses still do all three."""
+
+    def save_empty_pdf(figure, path):
+        with write_atomically(path) as temp_path:
+            temp_path.write_bytes(b"%PDF")
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", lambda descriptor: None)
         if HAS_TORCH:
             patch.setattr("mmengine.config.config.FormatCode", lambda text, **options: (text + "\n", False))
+            patch.setattr("insulator_plugin.visualization.plots.save_pdf", save_empty_pdf)
         yield
 
 

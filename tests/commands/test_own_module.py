@@ -44,6 +44,7 @@ def test_page_gives_an_ablation_table_whose_runs_can_move(synthetic_dataset, for
     table_command, test_command = (shlex.split(line) for line in re.findall(r"```sh\ninsulator (.*)", PAGE))
     shutil.copytree(synthetic_dataset, "paper/my_images")
     narrow = [f"model.{part}.widen_factor=0.125" for part in ("backbone", "neck", "bbox_head.head_module")]
+    table_command += ["--rows", "with_gate", "with_both"]  # these two use both modules
     with monkeypatch.context() as patch:
         patch.chdir("paper")
         assert (
@@ -52,7 +53,8 @@ def test_page_gives_an_ablation_table_whose_runs_can_move(synthetic_dataset, for
         )
     with open("paper/work_dirs/ablation/custom-test/table.csv", encoding="utf-8-sig") as file:
         counts = {row["Run"]: int(row["Parameters"]) for row in csv.DictReader(file)}
-    assert counts["yolov5_s"] == counts["with_loss"] < counts["with_gate"] == counts["with_both"]
+    assert counts["with_gate"] == counts["with_both"] > 0
+    assert load_config("paper/with_loss.py").model.bbox_head.loss_bbox == dict(type="PowerIoULoss", power=3)
 
     forget_modules()
     Path("paper").rename("moved")

@@ -2,13 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 from helpers import run_insulator, write_files, write_image
 from mmengine.registry import DATASETS
 from mmengine.structures import InstanceData
 from torch import tensor
 
-from insulator_inspect.inspector import Inspector
+from insulator_inspect.structures.detections import Detections
 from insulator_plugin.apis import load_config
 from insulator_plugin.evaluation.metric import InsulatorMetric
 
@@ -44,11 +45,11 @@ def test_validation_pipeline_passes_crowds_to_metric(tmp_path, stored_files):
 
 @pytest.mark.parametrize(("crowd_count", "expected_map"), [(0, 50), (1, 100)])
 def test_exported_model_ignores_detections_in_crowds(tmp_path, monkeypatch, crowd_count, expected_map):
-    boxes = [
-        dict(label="broken", xyxy=[120, 10, 140, 30], score=0.999),
-        dict(label="broken", xyxy=[0, 0, 20, 20], score=0.998),
-    ]
-    monkeypatch.setattr(Inspector, "inspect_many", lambda self, paths: (dict(boxes=boxes) for _ in paths))
+    def build_predictor(detector, mode, min_score):
+        xyxy, labels = np.array([[120.0, 10, 140, 30], [0, 0, 20, 20]]), [detector.info.classes.index("broken")] * 2
+        return lambda paths: [Detections(xyxy, np.array([0.999, 0.998]), np.array(labels)) for _ in paths]
+
+    monkeypatch.setattr("insulator_plugin.apis.evaluate_onnx.build_onnx_predictor", build_predictor)
     annotations = [("broken", [0, 0, 20, 20], 0)] + [("broken", [100, 0, 100, 100], 1)] * crowd_count
     data_root = write_coco_dataset(tmp_path / "data", annotations)
     assert run_insulator("test", "bundled", "--data", data_root, "--split", "val", "--work-dir", "scores") == 0

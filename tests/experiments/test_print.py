@@ -10,7 +10,7 @@ from insulator_plugin.experiments.columns import HEADINGS_BY_COLUMN, PRINT_COLUM
 from insulator_plugin.experiments.latex import format_latex
 from insulator_plugin.experiments.rows import read_row
 from insulator_plugin.experiments.tables import format_table_rows
-from insulator_plugin.visualization.plots import plot_confusion
+from insulator_plugin.visualization.plots import plot_confusion, save_pdf
 
 ROWS = Path(__file__).parents[2] / "docs/results/idd"
 
@@ -26,7 +26,8 @@ def test_default_latex_table_has_the_main_columns_and_keeps_names_as_text():
     assert variant.startswith(r"{[}a]\_b\&c\textbar{} & ")
 
 
-def test_chart_is_saved_as_pdf_and_csv():
+def test_chart_is_saved_as_pdf_and_csv(monkeypatch):
+    monkeypatch.setattr("insulator_plugin.visualization.plots.save_pdf", save_pdf)  # conftest.py replaces it
     plot_confusion(np.array([[3, 1], [2, 0]]), ["=a"], Path("chart.png"))
     with open("chart.csv", encoding="utf-8-sig") as file:
         assert list(csv.reader(file)) == [
