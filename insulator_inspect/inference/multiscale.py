@@ -31,7 +31,7 @@ WIDE_SHOT_SIZE_RATIO = 0.5  # in a wide shot, no insulator has this fraction of 
 DISTANT_SIZE_RATIO = 0.3  # an insulator this small suggests others that the first pass missed
 MIN_DISTANT_SCORE = 0.3
 TILE_SCALE_STEP = 2.0
-MIN_ROI_PITCH_PX = 14  # a long string's ROI is enlarged until its discs are this far apart
+MIN_ROI_PITCH_PX = 22  # a long string's ROI is enlarged until its discs are this far apart
 MAX_ROI_DIAGONAL_PX = 1280  # for that enlargement
 MIN_PITCH_SAMPLES = 5
 

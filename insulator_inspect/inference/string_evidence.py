@@ -44,7 +44,8 @@ def select_strings(views: Sequence[RegionDetections]) -> list[InsulatorString]:
     for string in sorted(candidates, key=lambda string: -string.scores.sum()):
         if not _is_repeated(string, points):
             strings.append(string)
-            points = np.r_[points, string.points]
+            midpoints = (string.points[1:] + string.points[:-1]) / 2  # another view may be out of phase
+            points = np.r_[points, string.points, midpoints]
     return strings
 
 

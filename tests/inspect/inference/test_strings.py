@@ -138,7 +138,7 @@ def detect_dots(pixels, pitches):
 @pytest.mark.parametrize("mode", ["fast", "closer"])
 def test_result_has_each_string_once_in_pixels_of_the_image(mode):
     image, pitches = np.zeros((1200, 2000, 3), np.uint8), []
-    for index in range(60):
+    for index in range(50):
         cv2.circle(image, (150 + 28 * index, 700), 7, (255, 0, 0) if index == 11 else (0, 0, 255), -1)
     detector = MultiScaleDetector(partial(map, partial(detect_dots, pitches=pitches)), INFO, mode)
     detections, strings = detector.detect(LazyImage(image))
@@ -147,8 +147,8 @@ def test_result_has_each_string_once_in_pixels_of_the_image(mode):
     assert len(result["boxes"]) == 2 and "strings" not in boxes["missing-disc"]
     (string,) = boxes["insulator"]["strings"]
     is_reversed = string["end_points"][0][0] > 1000
-    np.testing.assert_allclose(sorted(string["end_points"]), [(150.5, 700.5), (1802.5, 700.5)], atol=2)
-    assert (string["disc_count"], string["failed_positions"]) == (60, [49 if is_reversed else 12])
+    np.testing.assert_allclose(sorted(string["end_points"]), [(150.5, 700.5), (1522.5, 700.5)], atol=2)
+    assert (string["disc_count"], string["failed_positions"]) == (50, [39 if is_reversed else 12])
     assert mode == "fast" or pitches[-1] == pytest.approx(MIN_ROI_PITCH_PX, abs=1)
 
 
