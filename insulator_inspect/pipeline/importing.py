@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..store.database import Store
-from ..store.events import Change, Entry, EventLog, create_event, create_undo_event
+from ..store.events import Change, Entry, EventLog, Values, create_event, create_undo_event
 from ..store.register import Register, is_previous_flight
 from ..structures.results import CONCLUSIVE_STATUSES
 from ..utils.errors import InputError
@@ -110,6 +110,26 @@ def describe_import(entry: Entry) -> dict[str, Any]:
     return dict(id=entry.event.id, **fields, author=entry.event.author, time=entry.event.time)
 
 
+def _detach_from_revoked_defects(register: Register) -> Values:
+    """Return the values that keep this report's merges, priorities and comments that were stored under a revoked ID."""
+    log, successor_ids = register.log, dict[str, str]()
+    values: Values = {}
+    for defect_id in log.list_subjects("merged_into"):
+        for revoked_id in filter(None, log.get_values("merged_into", defect_id)):
+            if revoked_id in register.boxes.recorded_ids or defect_id not in register.boxes.recorded_ids:
+                continue
+            successor_id = successor_ids.setdefault(revoked_id, defect_id)
+            if successor_id != defect_id:  # the successor keeps its link, which applies again after another import
+                values["merged_into", defect_id] = successor_id
+            for field in ("priority", "comment"):
+                heads = log.get_heads(field, [successor_id, revoked_id])
+                if heads and all(
+                    head.change.subject == revoked_id for head in heads
+                ):  # they were edited after the merge
+                    values[field, successor_id] = heads[-1].change.value
+    return values
+
+
 def revoke_import(store: Store, name: str, author: str) -> None:
     """Cancel the imports of the report that ``name`` identifies: its directory, its flight, or the ID of one import."""
     imports = EventLog(store.read_events()).list_imports()
@@ -125,4 +145,8 @@ def revoke_import(store: Store, name: str, author: str) -> None:
             f"--revoke {name}: {reason}; "
             + (f"give one of these IDs: {choices}" if choices else "this report has none")
         )
-    store.add_events([create_undo_event("revoke", author, (entry.event.id for entry in matches))])
+    with store.open_transaction():
+        store.add_events([create_undo_event("revoke", author, (entry.event.id for entry in matches))])
+        register = Register(store)
+        if values := _detach_from_revoked_defects(register):
+            store.add_events([create_event("revoke", author, register.log.create_changes(values, {}))])

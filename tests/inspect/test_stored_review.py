@@ -167,3 +167,11 @@ def test_intact_journal_of_an_older_copy_loses_no_result(stored_reviews):
     lines = path.read_bytes().splitlines(keepends=True)
     path.write_bytes(b"".join([*lines[:2], lines[-1]]))
     assert main(["report", "--export"]) == 0 and read_csv("defects.csv") == expected
+
+
+def test_old_reports_carry_forward_their_own_previous_flights(stored_reviews, inspect_visit):
+    shutil.copytree(FIXTURE_DIRECTORY / "report", "version_1_report")
+    old_ids = read_repairs().keys() | read_repairs("earlier_report").keys() | read_repairs("upgraded_report").keys()
+    options = [text for name in ("report", "upgraded_report", "version_1_report") for text in ("--previous", name)]
+    inspect_visit(2027, *options, new=2)
+    assert read_repairs("r2027").keys() >= old_ids and len(old_ids) == 10

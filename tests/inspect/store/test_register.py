@@ -353,3 +353,12 @@ def test_keys_that_a_detection_gains_are_stored_and_exported(run_inspect, monkey
         patch.setattr(inspector, "build_result", build_result_with_strings)
         run_inspect("--fast")
     assert run_inspect("--fast")["a.jpg"]["boxes"][0]["strings"] == strings
+
+
+def test_revocation_keeps_what_was_decided_after_a_link_to_the_wrong_report(first_visit, inspect_visit):
+    reviewer = inspect_visit(2025, "--previous", "r2024", b=2, c=2)
+    for name in ("b.jpg", "c.jpg"):
+        reviewer.merge_boxes(name, "a.jpg")
+    reviewer.change_box("edit", "b.jpg", priority="medium")
+    assert main(["r2025", "--revoke", "r2024", "--export"]) == 0
+    assert list_repairs("r2025", "priority", "comment", "observations") == [("medium", "", "2")]

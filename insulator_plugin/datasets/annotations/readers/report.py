@@ -31,7 +31,10 @@ def find_reviewed_images(directory: Path, source_directories: Sequence[Path] = (
 
     Source files that are found under ``source_directories`` are found without them from then on.
     """
-    key = directory, *(get_file_state(path) for path in sorted(directory.glob("[!.]*")) if path.is_file())
+    key = (
+        directory,
+        *map(get_file_state, sorted(directory.glob("*.sqlite"))),
+    )  # the store, or an older report's decisions
     images = _reviewed_images.get(key)
     if (
         source_directories
