@@ -14,7 +14,7 @@ from insulator_inspect.inference.backends import OnnxRuntimeBackend
 from insulator_inspect.inference.model_info import METADATA_KEY, ModelInfo
 
 from .decoding import decode_head_outputs
-from .input_folding import fold_preprocessing
+from .input_folding import STEM_WEIGHT_NAME, fold_preprocessing
 
 OPSET = 17
 
@@ -81,10 +81,13 @@ def trace_detector(detector: Any) -> onnx.ModelProto:
 
 
 def store_weights_in_fp16(model: onnx.ModelProto) -> None:
-    """Halve the file's size, in place. The runtimes fold the casts when they load it."""
+    """Halve the file's size, in place. The runtimes fold the casts when they load it.
+
+    The folded stem is left as it is: divided by the pixels' range, its small weights would be subnormal in fp16.
+    """
     for weight in model.graph.initializer:
         values = numpy_helper.to_array(weight)
-        if values.dtype == np.float32 and values.ndim > 1 and values.size > 256:
+        if values.dtype == np.float32 and values.ndim > 1 and values.size > 256 and weight.name != STEM_WEIGHT_NAME:
             name = weight.name
             weight.CopyFrom(numpy_helper.from_array(values.astype(np.float16), name + ".fp16"))
             model.graph.node.insert(0, onnx.helper.make_node("Cast", [weight.name], [name], to=onnx.TensorProto.FLOAT))

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+STEM_WEIGHT_NAME = "stem.weight"
 _PREPROCESSING_OPS = ("Cast", "Transpose", "Gather", "Sub", "Div")
 
 
@@ -49,7 +50,7 @@ def fold_preprocessing(model: onnx.ModelProto, preprocessor: Any) -> None:
     weight = weight / std
     bias = sum(biases) - (weight * mean).sum((1, 2, 3))
     weight = weight[:, ::-1] if is_rgb else weight
-    new_constants = {"stem.weight": weight, "stem.bias": bias}
+    new_constants = {STEM_WEIGHT_NAME: weight, "stem.bias": bias}
     new_nodes = [
         helper.make_node("Cast", [graph.input[0].name], ["stem.float"], to=onnx.TensorProto.FLOAT),
         helper.make_node("Transpose", ["stem.float"], ["stem.input"], perm=[0, 3, 1, 2]),

@@ -70,3 +70,15 @@ def test_magnified_model_predicts_as_it_is_tested(stored_files):
             prediction = load_predictor(*model, min_score=0.2, fast=fast)(sample.path)
             np.testing.assert_allclose(prediction.scores, expected.scores, atol=0.01)
             np.testing.assert_allclose(prediction.xyxy, expected.xyxy, atol=0.5)
+
+
+def test_checkpoints_box_keeps_a_multi_label_class_beside_its_top_class(stored_files):
+    image_path, checkpoint = "data/images/train/train000.jpg", read_checkpoint("run/best.pth")
+    names_by_case = []
+    for multi_label_classes in ([], ["broken"]):
+        checkpoint["meta"]["fitted"]["multi_label_classes"] = multi_label_classes
+        write_checkpoint(Path("run/best.pth"), checkpoint)
+        prediction = load_predictor("run/config.py", "run/best.pth", min_score=0.001)(image_path)
+        is_shared = (prediction.xyxy[:, None] == prediction.xyxy).all(2).sum(1) > 1
+        names_by_case.append(set(prediction[is_shared].class_names))
+    assert names_by_case[0] == set() and names_by_case[1] >= {"broken", "insulator"}
