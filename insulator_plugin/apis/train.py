@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.error import URLError
 from uuid import uuid4
 
 from mmengine.config import Config
@@ -142,6 +143,11 @@ def _run_training(runner: InsulatorRunner, stop_event: threading.Event) -> None:
     try:
         with _handle_shutdown_signals(stop_event):
             runner.train()
+    except URLError as error:  # MMEngine downloads a Pretrained checkpoint when training starts
+        raise InputError(
+            f"The pretrained weights in the model's init_cfg cannot be downloaded ({error}). "
+            "Run once with a connection, or train with --from-scratch"
+        ) from error
     except Exception:
         # A loader worker's error arrives as the text of its traceback. If the data is gone, raise that error itself.
         for loader in (runner.train_dataloader, runner.val_dataloader):

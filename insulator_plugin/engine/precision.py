@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from mmcv.ops import MultiScaleDeformableAttention
+from mmdet.models.dense_heads import DeformableDETRHead
 from mmdet.models.roi_heads import BBoxHead
 from mmengine.optim import OptimWrapper
 from mmengine.registry import OPTIM_WRAPPERS
@@ -57,6 +59,13 @@ def _to_channels_last(module: nn.Module, inputs: tuple) -> torch.Tensor:
     return inputs[0].contiguous(memory_format=torch.channels_last)
 
 
+def _list_deformable_detr_layers(module: nn.Module) -> list[nn.Module]:
+    """Return the layers of DINO and its relatives whose outputs set the precision of a loss or of coordinates."""
+    if isinstance(module, DeformableDETRHead):  # the detector calls these itself, for the encoder's loss
+        return [*module.cls_branches, *module.reg_branches]
+    return [module.value_proj] if isinstance(module, MultiScaleDeformableAttention) else []
+
+
 def optimize_model(model: nn.Module) -> nn.Module:
     """Convert ``model`` in place to channels-last, with fp32 head outputs and the oneDNN workarounds.
 
@@ -65,6 +74,8 @@ def optimize_model(model: nn.Module) -> nn.Module:
     for module in model.modules():
         if hasattr(module, "loss_by_feat") or isinstance(module, BBoxHead):
             module.register_forward_hook(_to_fp32)
+        for layer in _list_deformable_detr_layers(module):
+            layer.register_forward_hook(_to_fp32)
     replace_convolutions(model)
     model.get_submodule("backbone").register_forward_pre_hook(_to_channels_last)
     return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -110,18 +110,27 @@ class _CocoResult(NamedTuple):
     source: str
 
 
+def _parse_id(value: Any) -> str | int:
+    """IDs that passed through a tensor or a data frame are floats."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if not isinstance(value, str | int):
+        raise ValueError(f"{value!r} is not an ID")
+    return value
+
+
 def _parse_coco_result(entry: Any, source: str) -> _CocoResult:
     try:
         x, y, width, height = parse_numbers(entry["bbox"])
-        (score,), image_id = parse_numbers([entry["score"]]), entry["image_id"]
+        (score,), image_id = parse_numbers([entry["score"]]), _parse_id(entry["image_id"])
         file_name = PureWindowsPath(entry["file_name"]).name if entry.get("file_name") else None
-        category_id = str(entry["category_id"])
+        category_id = str(_parse_id(entry["category_id"]))
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{source}: expected image_id, category_id, a bbox of 4 numbers and score ({error})"
         ) from error
-    if not 0 <= score <= 1 or not isinstance(image_id, str | int):
-        raise InputError(f"{source}: expected a score from 0 to 1 and one image_id, got {score} and {image_id!r}")
+    if not 0 <= score <= 1:
+        raise InputError(f"{source}: expected a score from 0 to 1, got {score}")
     return _CocoResult(image_id, file_name, category_id, (x, y, x + width, y + height), score, source)
 
 

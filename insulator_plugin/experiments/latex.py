@@ -31,7 +31,7 @@ _TEMPLATE = r"""%% Needs \usepackage{booktabs,graphicx}. Put \input{table} in a 
 \medskip\scriptsize\raggedright
 %(notes)s\par
 \endgroup
-"""
+%(comments)s"""
 
 
 def is_fitted_table(path: Path) -> bool:
@@ -50,8 +50,11 @@ def _format_cell(cells: dict[str, str], heading: str) -> str:
     return text.replace("-", "$-$") or "--"
 
 
-def format_latex(table: Table, notes: Sequence[str]) -> str:
-    """Return a tabular with ``notes`` below it. A standard deviation joins its mean, and a paper's name the run's."""
+def format_latex(table: Table, notes: Sequence[str], comments: Sequence[str] = ()) -> str:
+    """Return a tabular with ``notes`` below it, and ``comments`` that are not printed.
+
+    A standard deviation joins its mean, and a paper's name for a row replaces the run's.
+    """
     merged_headings = {sd_heading for heading, sd_heading in _SD_HEADINGS.items() if heading in table[0]}
     table = [{**cells, "Model": cells.get("Model") or cells["Run"]} for cells in table]
     headings = ["Model", *(heading for heading in table[0] if heading not in {*NAME_HEADINGS, *merged_headings})]
@@ -60,4 +63,5 @@ def format_latex(table: Table, notes: Sequence[str]) -> str:
         header=" & ".join(_SHORT_HEADINGS.get(heading) or heading.translate(_ESCAPES) for heading in headings),
         body=" \\\\\n".join(" & ".join(_format_cell(cells, heading) for heading in headings) for cells in table),
         notes="\n\n".join(note.translate(_ESCAPES) for note in notes),
+        comments="".join(f"% {comment.translate(_ESCAPES)}\n" for comment in comments),
     )

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..apis.prediction_scoring import PredictionSource, evaluate_predictions
+from insulator_inspect.utils.errors import InputError
+
+from ..apis.prediction_scoring import SPLIT_PLACEHOLDER, PredictionSource, evaluate_predictions
 from ..datasets.spec import DatasetSpec
 from .rows import TableRow, convert_to_row_metrics, format_run_name
 
@@ -19,6 +21,10 @@ def evaluate_prediction_row(
     source: PredictionSource, dataset_spec: DatasetSpec, splits: Sequence[str], seed_count: int, parent_directory: Path
 ) -> dict[int, TableRow]:
     """Score ``source`` on each split, by seed. A path without ``{seed}`` is one run."""
+    if len(splits) > 1 and Path(source.path).is_file():  # the COCO files of two splits may use the same image IDs
+        raise InputError(
+            f"{source.path}: has the results of one split; for several, put {SPLIT_PLACEHOLDER} in the path"
+        )
     runs = {}
     for seed in range(seed_count if SEED_PLACEHOLDER in source.path else 1):
         path, metrics_by_split = source.path.replace(SEED_PLACEHOLDER, str(seed)), {}

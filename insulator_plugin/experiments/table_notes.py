@@ -12,7 +12,7 @@ from .seed_statistics import MetricsByRow
 def _describe_columns(rows: MetricsByRow, headings: Collection[str]) -> str:
     sentences = {
         "mAP50": "Scores are percentages. Their 95% intervals resample the tested images, and omit seed variance.",
-        "SD over seeds": "" if "Seeds" in headings else "Each score is a mean over seeds, with its standard deviation.",
+        "SD over seeds": "" if "Seeds" in headings else "A score with a standard deviation is a mean over seeds.",
         "Seeds": "Each score is the mean over the row's seeds.",
         "Against the first": f"Each difference is the row's score minus that of {next(iter(rows))}, before rounding.",
         "Difference over seeds": "A difference over seeds is its 95% Student's t interval.",
@@ -66,6 +66,7 @@ def _join_variants(names_by_text: Mapping[str, list[str]], name_count: int) -> s
 def describe_recipes(runs_by_row: RunsByRow) -> list[str]:
     """Return a paragraph for each part of the recipe, which names the runs where they differ."""
     runs = {format_run_name(name, seed): run for name, row in runs_by_row.items() for seed, run in row.items()}
+    runs = {name: run for name, run in runs.items() if not any("predictions" in m for m in run.splits.values())}
     variants: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name, run in runs.items():
         for heading, text in (run.recipe or {"Recipe": "not recorded"}).items():

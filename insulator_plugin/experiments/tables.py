@@ -174,7 +174,8 @@ def _write_table_files(
         logger.warning(f"No row has a value for {', '.join(empty_columns)}, so the table has no such column.")
     print_table = select_columns(full_table, columns or PRINT_COLUMNS)
     markdown = _format_markdown(table, rows, [*describe_table(rows, table[0]), *recipes])
-    latex = format_latex(print_table, [*describe_table(rows, print_table[0]), *recipes])
+    print_rows = {cells.get("Model") or cells["Run"]: rows[cells["Run"]] for cells in print_table}
+    latex = format_latex(print_table, describe_table(print_rows, print_table[0]), recipes)
     for name, text in {"table.md": markdown, "table.tex": latex}.items():
         with write_text_atomically(output_directory / name) as file:
             file.write(text)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -77,8 +78,10 @@ def plot_speed(points: Mapping[str, tuple[float, float, Sequence[float]]], path:
     """Plot accuracy against speed, from each model's (FPS, mAP50, [low, high] of mAP50)."""
     rows = [[name, fps, map50, *interval] for name, (fps, map50, interval) in points.items()]
     with create_figure(path, [["run", "FPS", "mAP50", "mAP50 low", "mAP50 high"], *rows], width=8) as axes:
-        for name, (fps, map50, (low, high)) in points.items():
-            (marker,) = axes.plot(fps, map50, "o")
-            axes.vlines(fps, low, high, color=marker.get_color(), alpha=0.5)
-            axes.annotate(name, (fps, map50), (5, 4), textcoords="offset points", fontsize=8)
+        markers = []
+        for (fps, map50, (low, high)), shape in zip(points.values(), cycle("osD^vPX")):
+            markers += axes.plot(fps, map50, shape)
+            axes.vlines(fps, low, high, color=markers[-1].get_color(), alpha=0.5)
+        if markers:  # names beside the points would overlap
+            axes.legend(markers, list(points), loc="upper left", bbox_to_anchor=(1, 1))
         axes.set(xlabel="images/s", ylabel="mAP50, with its 95% interval", xlim=0)

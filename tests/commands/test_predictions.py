@@ -49,7 +49,7 @@ def read_boxes():
     [
         ([build_result(), build_result(image_id=9, file_name="9.jpg")], {}, "insulator"),
         ([build_result(file_name=None, category_id=0)], {}, "broken"),
-        ([build_result(file_name=None, category_id=3)], {}, "flashover"),
+        ([build_result(file_name=None, image_id=7.0, category_id=3.0)], {}, "flashover"),
         ([build_result(file_name=None)], dict(class_names={"2": "Broken"}), "broken"),
         ({"007.txt": f"\ufeff1 {ROW} 0.9\r\n\r\n", "classes.txt": "x"}, {}, "insulator"),
         ({"007.txt": f"2 {ROW} 0.9"}, dict(rename={"insulator": "broken"}), "flashover"),
@@ -134,6 +134,9 @@ def test_saved_boxes_of_a_run_equal_its_row(stored_files, capsys):
     assert peer[:3] == ["peer", *run[1:3]]
     assert [peer[3].replace("-", "+"), peer[4]] == ["'+0.0 (+0.0 to +0.0)", ""]
     assert "peer is scored from saved predictions" in Path("results/custom.md").read_text()
+
+    assert run_insulator("table", "peer/val/predictions.json", *options, "--split", "val", "test") == 2
+    assert "put {split} in the path" in read_error_line(capsys)
 
     assert run_insulator("test", "--predictions", "mine=peer/test/predictions.json", *options) == 0
     output = capsys.readouterr().out

@@ -9,6 +9,7 @@ import pytest
 from helpers import read_error_line, read_tree, run_insulator
 from stored_formats.fixtures import NARROW_OPTIONS
 
+from insulator_plugin.apis.shipped_edits import write_shipped_hashes
 from insulator_plugin.apis.train import train_detector
 from insulator_plugin.compat import config_bases
 from insulator_plugin.experiments import table_runner
@@ -110,6 +111,8 @@ def test_upgrade_and_moved_data_keep_the_run_and_the_row(monkeypatch, tmp_path):
     monkeypatch.setattr(config_bases, "CONFIG_DIRECTORY", directory)
     moved_data = shutil.copytree("data", tmp_path / "moved")
     with append_text(directory / "_base_/recipe.py", "recipe['optim_wrapper']['optimizer']['lr'] = 0.123\n"):
+        assert run_insulator(*RESUME) == 2  # an edit, until a release records it
+        write_shipped_hashes(config_bases.list_product_files())
         assert run_insulator(*RESUME) == 0
         assert run_insulator(*STORED_TABLE[:5], moved_data, *STORED_TABLE[6:]) == 0
     assert "0.123" not in Path("out/mine/config.py").read_text() + Path("results/custom.md").read_text()

@@ -65,7 +65,7 @@ PARAMETERS = {
     "xu_scse_yolov4": {80: 14_963_517},
 }
 FAMILIES = "ac_yolo_s dsmh_yolov4 yolov4 xu_scse_yolov4 yolox_s yolov7_l yolov8_s retinanet faster_rcnn yolov3 ssd"
-FAMILIES += " yolov6_s rtmdet_s ppyoloe_plus_s dino"
+FAMILIES += " yolov6_s rtmdet_s ppyoloe_plus_s"
 
 
 def build_derived_config(cfg, num_classes):
@@ -114,11 +114,11 @@ def test_flops(name, side, gflops):
     assert count_flops(model, side) / 1e9 == pytest.approx(gflops, rel=0.01)
 
 
-# bf16 is slow on a CPU that lacks it, so only two configs use it.
+# bf16 is slow on a CPU that lacks it, so only three configs use it.
 @pytest.mark.parametrize(
     ("name", "precision"),
     [(name, "OptimWrapper") for name in FAMILIES.split()]
-    + [("ac_yolo_s", "Bf16OptimWrapper"), ("inspector", "Bf16OptimWrapper")],
+    + [("ac_yolo_s", "Bf16OptimWrapper"), ("inspector", "Bf16OptimWrapper"), ("dino", "Bf16OptimWrapper")],
 )
 def test_each_family_steps_and_predicts(name, precision, synthetic_dataset):
     cfg = load_config(name, {"model.backbone.init_cfg": None})
