@@ -89,6 +89,16 @@ class _StridedConv(nn.Conv2d):
             return super().forward(x.float()).to(x.dtype)
 
 
+class _SubsampledConv(nn.Conv2d):
+    """A strided 1 x 1 convolution, as in YOLOv6's stem. With few channels, oneDNN's gradient corrupts the heap."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu or not self.training:
+            return super().forward(x)
+        subsampled = x[..., :: self.stride[0], :: self.stride[1]].contiguous(memory_format=torch.channels_last)
+        return functional.conv2d(subsampled, self.weight, self.bias, groups=self.groups)
+
+
 class _Im2colConv(_StridedConv):
     """For AVX2, where oneDNN's channels-last weight gradient has about half the throughput of its forward pass."""
 
@@ -113,5 +123,7 @@ def replace_convolutions(model: nn.Module) -> None:
             conv.__class__ = _DepthwiseConv
         elif supports_im2col and is_im2col_faster:
             conv.__class__ = _Im2colConv
+        elif is_plain and size == 1 and stride > 1:
+            conv.__class__ = _SubsampledConv
         elif stride > 1:
             conv.__class__ = _StridedConv

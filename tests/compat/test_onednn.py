@@ -36,6 +36,13 @@ def test_im2col_gradients_equal_torch(seed, monkeypatch):
     torch.testing.assert_close(actual, expected, atol=1e-3, rtol=1e-4)
 
 
+def test_strided_pointwise_gradient_is_correct_with_three_channels():
+    layer = optimize_model(torch.nn.ModuleDict(dict(backbone=torch.nn.Conv2d(3, 32, 1, 2))))["backbone"]
+    x = torch.rand(2, 3, 128, 160)
+    (gradient,) = torch.autograd.grad(layer(x).sum(), layer.weight)
+    torch.testing.assert_close(gradient[0, :, 0, 0], x[..., ::2, ::2].sum((0, 2, 3)), atol=0, rtol=1e-4)
+
+
 @pytest.mark.parametrize("groups", [1, 64])
 def test_bf16_gradients_are_correct_at_width_one(groups):
     model = optimize_model(torch.nn.ModuleDict(dict(backbone=torch.nn.Conv2d(64, 64, 3, 2, 1, groups=groups))))
