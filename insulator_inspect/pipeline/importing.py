@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from ..store.register import Register, is_previous_flight
 from ..structures.results import CONCLUSIVE_STATUSES
 from ..utils.errors import InputError
 from .crops import list_kept_thumbnails
+from .deduplication import merge_duplicate_defects
 
 
 def _describe_inspected_towers(source: Store, register: Register) -> list[dict[str, Any]]:
@@ -35,6 +37,13 @@ def _iterate_thumbnails(source: Store, register: Register, stored_names: set[str
     for name, image_key in names.items():
         if name not in stored_names and register.log.has_image(image_key) and (data := source.read_thumbnail(name)):
             yield name, image_key, data
+
+
+def _list_known_ids(log: EventLog, report_name: str) -> set[str]:
+    """Return the events that stay in effect if the imports of all reports except ``report_name`` are revoked."""
+    imports = (entry for entry in log.list_imports() if entry.change.value["report"] == report_name)
+    own_ids = {event.id for event in log.events.values() if not event.is_imported}
+    return own_ids.union(*(change.value["event_ids"] for event, change in imports if event.id in own_ids))
 
 
 def import_report(store: Store, source: Store, is_previous: bool, author: str) -> int:
@@ -72,7 +81,7 @@ def import_report(store: Store, source: Store, is_previous: bool, author: str) -
         )
         is_needed = json.dumps(value | dict(report="")) != json.dumps(latest | dict(report=""))
     else:
-        is_needed = not log.visible_ids.issuperset(value["event_ids"])
+        is_needed = not _list_known_ids(log, value["report"]).issuperset(value["event_ids"])
     captures = {
         key: register.create_capture(key) or capture
         for key, capture in register.captures.items()
@@ -85,6 +94,7 @@ def import_report(store: Store, source: Store, is_previous: bool, author: str) -
         store.add_aliases(source.read_aliases())
         store.add_captures(captures)
         store.add_thumbnails(_iterate_thumbnails(source, register, set(store.read_thumbnail_keys())))
+        merge_duplicate_defects(store, log, register.log, is_previous, author)
         store.mark_exported(None)
     return new_count
 
@@ -111,7 +121,7 @@ def describe_import(entry: Entry) -> dict[str, Any]:
 
 
 def _detach_from_revoked_defects(register: Register) -> Values:
-    """Return the values that keep this report's merges, priorities and comments that were stored under a revoked ID."""
+    """Return the values that keep this report's merges, and its edits and closures under a revoked ID."""
     log, successor_ids = register.log, dict[str, str]()
     values: Values = {}
     for defect_id in log.list_subjects("merged_into"):
@@ -127,7 +137,17 @@ def _detach_from_revoked_defects(register: Register) -> Values:
                     head.change.subject == revoked_id for head in heads
                 ):  # they were edited after the merge
                     values[field, successor_id] = heads[-1].change.value
+            for _, change in log.get_heads("closure", [successor_id, revoked_id]):
+                if change.subject == revoked_id and (not change.value or successor_id in change.value["covered_ids"]):
+                    values["closure", successor_id] = change.value
     return values
+
+
+def _are_of_one_report(imports: list[Entry]) -> bool:
+    """Copies have one flight ID, but only the imports of one copy each list all the events of the one before."""
+    id_sets = sorted((set(entry.change.value["event_ids"]) for entry in imports), key=len)
+    is_chain = all(earlier <= later for earlier, later in pairwise(id_sets))
+    return is_chain and len({entry.change.subject for entry in imports}) == 1
 
 
 def revoke_import(store: Store, name: str, author: str) -> None:
@@ -138,9 +158,9 @@ def revoke_import(store: Store, name: str, author: str) -> None:
         for entry in imports
         if name in (entry.event.id, entry.change.value["flight"]) or Path(name).name == entry.change.value["report"]
     ]
-    if len({entry.change.subject for entry in matches}) != 1:
+    if not _are_of_one_report(matches):
         choices = "; ".join(f"{entry.event.id} ({entry.change.value['report']})" for entry in matches or imports)
-        reason = "matches several flights" if matches else "matches no import"
+        reason = "matches several reports" if matches else "matches no import"
         raise InputError(
             f"--revoke {name}: {reason}; "
             + (f"give one of these IDs: {choices}" if choices else "this report has none")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import read_error_line, read_tree
-from reviewing import Reviewer, read_csv
+from reviewing import Reviewer, read_csv, read_json
 
 from insulator_inspect.review.cli import main
 from insulator_inspect.store.opening import open_store
@@ -162,3 +162,49 @@ def test_store_of_another_report_is_refused(copy, inspect_visit, capsys):
     shutil.copy("r2024/report.sqlite", STORE)
     assert main(["report", "--export"]) == 2 and "another report" in read_error_line(capsys)
     assert list_repaired_paths() == ["a.jpg"]
+
+
+def test_revocation_does_not_cancel_another_copy_of_the_same_name(reviewer, capsys):
+    for author, name in (("bob", "a.jpg"), ("eve", "d.jpg")):
+        shutil.copytree("report", f"{author}/survey")
+        Reviewer(f"{author}/survey", author=author).confirm_box(name)
+    assert main(["report", "--import", "bob/survey", "--import", "eve/survey", "--export"]) == 0
+    assert main(["report", "--revoke", "survey", "--export"]) == 2 and "several" in read_error_line(capsys)
+    eve_import_id = read_json("summary.json")["imports"][1]["id"]
+    assert main(["report", "--revoke", eve_import_id, "--export"]) == 0 and list_repaired_paths() == ["a.jpg"]
+
+
+def test_import_outlasts_the_revocation_of_a_report_that_had_brought_the_same_decisions(copy):
+    shutil.copytree("report", "other")
+    copy.confirm_box("d.jpg")
+    assert main(["other", "--import", "copy", "--export"]) == 0
+    assert main(["report", "--import", "other", "--import", "copy", "--export"]) == 0
+    assert main(["report", "--revoke", "other", "--export"]) == 0 and list_repaired_paths() == ["a.jpg", "d.jpg"]
+
+
+@pytest.mark.parametrize("is_from_csv", [False, True])
+def test_repair_in_one_copy_and_dismissal_in_another_is_a_conflict(reviewer, copy, is_from_csv):
+    if is_from_csv:
+        Path("done.csv").write_text(f"defect_id,repaired_on\n{reviewer.get_box('a.jpg')['defect_id']},2025-01-02\n")
+        assert main(["report", "--repairs", "done.csv", "--export"]) == 0
+    else:
+        reviewer.close_defect("a.jpg", "2025-01-02")
+    copy.dismiss_box("a.jpg")
+    assert import_copy().get_box("a.jpg")["state"] == "confirmed"
+    assert [(row["closed_on"], row["question"]) for row in read_csv("register.csv")] == [("2025-01-02", "conflict")]
+
+
+def test_defect_that_was_drawn_in_two_copies_is_listed_once(reviewer, copy):
+    reviewer.post_operation("draw", "c.jpg", label="broken", xyxy=[100, 100, 160, 160])
+    reviewer.change_box("edit", "c.jpg", priority="high")
+    copy.post_operation("draw", "c.jpg", label="broken", xyxy=[104, 98, 166, 158])
+    copy.change_box("edit", "c.jpg", comment="cracked")
+    copy.post_operation("draw", "c.jpg", label="broken", xyxy=[150, 100, 210, 160])
+    shutil.copytree("report", "other")
+    assert main(["copy", "--import", "other", "--export"]) == 0
+    merged = import_copy()
+    rows = [(row["path"], row["priority"], row["comment"], row["question"]) for row in read_csv("repairs.csv")]
+    assert rows == [("c.jpg", "high", "cracked", ""), ("a.jpg", "", "", ""), ("c.jpg", "", "", "")]
+    merged.change_box("split", "c.jpg")
+    import_copy()
+    assert len(list_repaired_paths()) == 4

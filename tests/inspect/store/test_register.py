@@ -362,3 +362,11 @@ def test_revocation_keeps_what_was_decided_after_a_link_to_the_wrong_report(firs
     reviewer.change_box("edit", "b.jpg", priority="medium")
     assert main(["r2025", "--revoke", "r2024", "--export"]) == 0
     assert list_repairs("r2025", "priority", "comment", "observations") == [("medium", "", "2")]
+
+
+def test_revocation_keeps_a_repair_that_was_recorded_after_a_link(first_visit, inspect_visit):
+    reviewer = inspect_visit(2025, "--previous", "r2024", b=2)
+    reviewer.merge_boxes("b.jpg", "a.jpg")
+    reviewer.close_defect("b.jpg", "2025-06-01")
+    assert main(["r2025", "--revoke", "r2024", "--export"]) == 0
+    assert list_repairs("r2025", "path", "status", name="register.csv") == [("b.jpg", "repaired")]
