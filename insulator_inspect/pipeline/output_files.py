@@ -1,12 +1,17 @@
 """Writes and deletes files in a report directory, and only those that its store records as the report's own."""
 
+import logging
 import os
 from collections.abc import Collection, Iterable, Mapping
+from itertools import count
 from pathlib import Path
 
 from ..store.database import Store
 from ..structures.results import THUMBNAIL_DIRECTORY, InspectionResult, list_thumbnail_names
 from ..utils.errors import InputError
+from ..utils.manifest import OutputManifest
+
+logger = logging.getLogger(__name__)
 
 
 def check_absent(directory: Path, names: Iterable[str]) -> None:
@@ -31,6 +36,17 @@ def has_file(directory: Path, name: str) -> bool:
     """Return whether a file exists and is not empty."""
     path = os.path.join(directory, name)
     return os.path.isfile(path) and os.path.getsize(path) > 0
+
+
+def rename_edited_exports(directory: Path, names: Iterable[str]) -> None:
+    """Give each export that differs from its recorded content a new name, so that writing it again loses no edit."""
+    manifest = OutputManifest(directory)
+    for name in names:
+        # An export with no recorded hash is from an earlier release.
+        if has_file(directory, name) and (path := manifest.find_foreign_file([name], recognize=lambda path: True)):
+            candidates = (path.with_stem(f"{path.stem}.edited-{number}") for number in count(1))
+            new_path = path.rename(next(candidate for candidate in candidates if not os.path.lexists(candidate)))
+            logger.warning("%s was edited since it was exported. The edited file is now %s", path, new_path.name)
 
 
 def has_all_thumbnails(directory: Path, results: Iterable[InspectionResult]) -> bool:

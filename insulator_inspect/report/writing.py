@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 from ..io.source_locator import SourceLocator
 from ..pipeline.crops import restore_thumbnails, update_crops
-from ..pipeline.output_files import claim_outputs, delete_outputs, has_file
+from ..pipeline.output_files import claim_outputs, delete_outputs, has_file, rename_edited_exports
 from ..store.database import Store
 from ..store.migrations.files import REPLACED_FILES, RESULTS_NAME, SUMMARY_NAME
 from ..store.opening import EVENTS_NAME, format_event, save_captures
@@ -15,6 +15,7 @@ from ..store.questions import find_questions
 from ..store.register import Register
 from ..structures.results import is_thumbnail_name, list_thumbnail_names
 from ..utils.files import write_json, write_text_atomically
+from ..utils.manifest import record_outputs
 from . import csv_files, gis, repair_list
 from .page import write_page
 from .summary import ReportContents, ResultSpool, compute_summary
@@ -85,9 +86,11 @@ def write_report(store: Store, locator: SourceLocator) -> dict[str, Any]:
         claim_outputs(store, writers)
         used_names = _list_used_thumbnails(store, contents)
         restore_thumbnails(store, used_names)
-        for name, write in writers.items():
-            with write_text_atomically(store.directory / name) as file:
-                write(contents, file)
+        rename_edited_exports(store.directory, sorted({*writers, CHANGES_NAME} - {EVENTS_NAME}))
+        with record_outputs(store.directory, list(writers)):
+            for name, write in writers.items():
+                with write_text_atomically(store.directory / name) as file:
+                    write(contents, file)
     write_json(store.directory / SUMMARY_NAME, summary)
     unused_names = store.read_output_names() - used_names - writers.keys()
     delete_outputs(

@@ -60,6 +60,20 @@ def test_content_id_is_the_hash_of_the_file(first_results):
     assert first_results["day1/a.jpg"]["content_id"] == xxhash.xxh3_128_hexdigest((FLIGHT / "day1/a.jpg").read_bytes())
 
 
+@pytest.mark.parametrize("name", ["repairs.csv", "defects.csv", "report.html"])
+def test_repeat_keeps_each_edit_of_an_export(run_inspect, first_results, name):
+    path, exported = REPORT / name, (REPORT / name).read_text()
+    for note in ("first note", "second note", None):
+        if note:
+            path.write_text(exported + note)
+        run_inspect("--fast")
+    assert [file.read_text() for file in sorted(REPORT.glob("*.edited-*"))] == [
+        exported + "first note",
+        exported + "second note",
+    ]
+    assert "second note" not in path.read_text()
+
+
 def test_repeat_reads_no_unchanged_file(run_inspect, blob_backend, first_results, monkeypatch):
     for module in (tasks, reconciliation):
         monkeypatch.setattr(module, "compute_content_id", pytest.fail)
@@ -336,7 +350,8 @@ def test_lost_store_of_an_unreviewed_report_is_rebuilt_from_its_exports(run_insp
 
 
 def test_store_is_one_file_at_rest(first_results):
-    assert [path.name for path in REPORT.glob("*sqlite*")] == ["report.sqlite"] and not list(REPORT.glob(".*"))
+    assert [path.name for path in REPORT.glob("*sqlite*")] == ["report.sqlite"]
+    assert [path.name for path in REPORT.glob(".*")] == [".insulator-outputs.json"]
 
 
 def test_append_adds_other_cards_with_the_same_names(run_inspect, blob_backend, first_results, capsys):
