@@ -11,8 +11,8 @@ from ..store.events import Change, Entry, EventLog, Values, create_event, create
 from ..store.register import Register, is_previous_flight
 from ..structures.results import CONCLUSIVE_STATUSES
 from ..utils.errors import InputError
+from .concurrent_events import contest_dismissals, merge_duplicate_defects
 from .crops import list_kept_thumbnails
-from .deduplication import merge_duplicate_defects
 
 
 def _describe_inspected_towers(source: Store, register: Register) -> list[dict[str, Any]]:
@@ -94,6 +94,7 @@ def import_report(store: Store, source: Store, is_previous: bool, author: str) -
         store.add_aliases(source.read_aliases())
         store.add_captures(captures)
         store.add_thumbnails(_iterate_thumbnails(source, register, set(store.read_thumbnail_keys())))
+        contest_dismissals(store, log, register.log)
         merge_duplicate_defects(store, log, register.log, is_previous, author)
         store.mark_exported(None)
     return new_count

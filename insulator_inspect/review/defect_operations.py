@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from ..store.closures import create_closure, create_closure_values
+from ..store.closures import create_closure
 from ..store.events import Values
 from ..store.questions import get_pair_subject, list_conflicts
 from ..structures.defects import MAX_TEXT_LENGTH, Defect, Observation, Priority
@@ -150,7 +150,7 @@ class CloseDefect(_DefectOperation):
         closure = create_closure(defect, self.reason, self.date or datetime.date.today(), self.note)
         if defect.is_seen_after_closure:
             closure["covered_ids"] = defect.member_ids
-        return create_closure_values(session.register, defect, closure)
+        return {("closure", defect.id): closure}
 
 
 class ReopenDefect(_DefectOperation):

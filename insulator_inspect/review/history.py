@@ -45,7 +45,6 @@ def list_history(register: Register, defect: Defect) -> list[dict[str, Any]]:
     entries = [
         Entry(event, change)
         for event, change in register.log.iterate_history("box", subjects)
-        if event.type != "close"
         if not change.value or not (change.value["is_propagated"] or change.value["state"] == "unreviewed")
     ]
     for field in DEFECT_FIELDS:

@@ -8,7 +8,7 @@ from ..io.repair_records import RepairRecord
 from ..structures.defects import Closure, Defect
 from ..utils.errors import InputError
 from .database import Store
-from .events import Values, create_event
+from .events import Change, create_event
 from .register import Register, is_captured_after
 
 
@@ -29,19 +29,6 @@ def create_closure(defect: Defect, reason: Literal["repaired", "mistake"], day: 
     }
     covered_ids = [member_id for member_id in defect.member_ids if member_id not in later_ids]
     return Closure(reason=reason, date=day.isoformat(), note=note.strip(), covered_ids=covered_ids)
-
-
-def create_closure_values(register: Register, defect: Defect, closure: Closure) -> Values:
-    """Return the values that close ``defect``.
-
-    A repair stores the confirmed boxes again, so that a dismissal in another copy conflicts with it. That dismissal
-    would otherwise remove the repair from the register, and make a hard negative of a true defect.
-    """
-    values: Values = {("closure", defect.id): closure}
-    for image_key, _, box, is_current in defect.observations if closure["reason"] == "repaired" else ():
-        if is_current and box["state"] == "confirmed" and not box["is_propagated"]:
-            values["box", f"{image_key}/{box['id']}"] = register.boxes.annotations[image_key][box["id"]]
-    return values
 
 
 def record_repairs(store: Store, records: Sequence[RepairRecord], author: str) -> tuple[int, int]:
@@ -72,8 +59,7 @@ def record_repairs(store: Store, records: Sequence[RepairRecord], author: str) -
             closure = create_closure(defect, "repaired", record.day, record.note)
         except InputError as error:
             raise InputError(f"{record.location}: {error}; correct or remove the row") from error
-        values = create_closure_values(register, defect, closure)
-        changes = register.log.create_changes(values, {("closure", defect.id): defect.member_ids})
-        events.append(create_event("close", author, changes))
+        head_ids = [head.event.id for head in register.log.get_heads("closure", defect.member_ids)]
+        events.append(create_event("close", author, [Change("closure", defect.id, closure, head_ids)]))
     store.add_events(events)
     return len(events), len(records) - len(events)

@@ -182,16 +182,25 @@ def test_import_outlasts_the_revocation_of_a_report_that_had_brought_the_same_de
     assert main(["report", "--revoke", "other", "--export"]) == 0 and list_repaired_paths() == ["a.jpg", "d.jpg"]
 
 
-@pytest.mark.parametrize("is_from_csv", [False, True])
-def test_repair_in_one_copy_and_dismissal_in_another_is_a_conflict(reviewer, copy, is_from_csv):
-    if is_from_csv:
-        Path("done.csv").write_text(f"defect_id,repaired_on\n{reviewer.get_box('a.jpg')['defect_id']},2025-01-02\n")
-        assert main(["report", "--repairs", "done.csv", "--export"]) == 0
-    else:
-        reviewer.close_defect("a.jpg", "2025-01-02")
+def test_repair_in_one_copy_and_dismissal_in_another_is_a_conflict(reviewer, copy):
+    reviewer.close_defect("a.jpg", "2025-01-02")
     copy.dismiss_box("a.jpg")
     assert import_copy().get_box("a.jpg")["state"] == "confirmed"
     assert [(row["closed_on"], row["question"]) for row in read_csv("register.csv")] == [("2025-01-02", "conflict")]
+
+
+@pytest.mark.parametrize("is_dismissed_in_copy", [False, True])
+def test_priority_in_one_copy_and_dismissal_in_another_is_a_conflict(reviewer, copy, is_dismissed_in_copy):
+    editor, dismisser = (reviewer, copy) if is_dismissed_in_copy else (copy, reviewer)
+    editor.change_box("edit", "a.jpg", priority="high")
+    dismisser.dismiss_box("a.jpg")
+    merged = import_copy()
+    assert [(row["priority"], row["question"]) for row in read_csv("repairs.csv")] == [("high", "conflict")]
+    [entries] = merged.get_image("a.jpg")["conflicts"]
+    event_ids = [entry["event_id"] for entry in entries]
+    merged.post_operation("settle", "a.jpg", event_ids=event_ids, chosen_event_id=event_ids[0])
+    assert main(["copy", "--import", "report", "--export"]) == 0 and read_csv("repairs.csv", "copy") == []
+    assert import_copy().list_queue(view="questions") == [] and list_repaired_paths() == []
 
 
 def test_defect_that_was_drawn_in_two_copies_is_listed_once(reviewer, copy):
