@@ -1,1 +1,1 @@
-"""Towers by position, and assignment between two sets. Nothing here reads or writes a file."""
+"""Camera poses, triangulation, association and towers by position. Nothing here reads or writes a file."""

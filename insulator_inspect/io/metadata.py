@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 from PIL import ExifTags, Image
 
+from ..structures.poses import PoseTags
 from ..structures.results import CaptureFields
 from .jpeg import APP1, START_OF_IMAGE, Segment, read_header_segments
+from .pose_tags import parse_image_tags, select_camera_orientation
 from .thermal import is_thermal_image
 
 type Position = tuple[float, float]  # latitude and longitude in WGS 84 degrees
 
-METADATA_KEYS = ("capture_time", "latitude", "longitude", "position_of", "camera_latitude", "camera_longitude")
+METADATA_KEYS = ("capture_time", "latitude", "longitude", "position_of", "camera_latitude", "camera_longitude", "pose_tags")
 _XMP_COORDINATE = re.compile(r"(\d+),([\d.]+)(?:,([\d.]+))?([NSEW])")  # degrees, minutes, seconds, hemisphere
 _XMP_PROPERTY = re.compile(r"""[\s<][\w.-]++:(\w++)(?:\s*=\s*["']|>(?:\s*<rdf:\w+>)*+)([^"'<]*)""")
 
@@ -30,6 +32,7 @@ class CaptureMetadata(NamedTuple):
     capture_time: datetime | None = None
     is_thermal: bool = False
     focal_length_35mm: float | None = None
+    pose_tags: PoseTags | None = None
 
     def to_fields(self) -> CaptureFields:
         """Return the known ``METADATA_KEYS`` of a line of detections.jsonl."""
@@ -44,6 +47,8 @@ class CaptureMetadata(NamedTuple):
             fields["camera_latitude"], fields["camera_longitude"] = self.camera_position
         if self.focal_length_35mm:
             fields["focal_length_35mm"] = self.focal_length_35mm
+        if self.pose_tags:
+            fields["pose_tags"] = self.pose_tags
         return fields
 
 
@@ -103,9 +108,15 @@ def _parse_exif_focal_length(exif: Image.Exif) -> float | None:
     return length_mm if 0 < length_mm < math.inf else None
 
 
-def _parse_xmp(packet: bytes) -> dict[str, str]:
+def _parse_exif_altitude(exif: Image.Exif) -> float:
+    gps = exif.get_ifd(ExifTags.IFD.GPSInfo)
+    is_below_sea_level = gps.get(ExifTags.GPS.GPSAltitudeRef) in (1, b"\x01")
+    return float(gps[ExifTags.GPS.GPSAltitude]) * (-1 if is_below_sea_level else 1)
+
+
+def _parse_xmp(packet: str) -> dict[str, str]:
     """Return simple properties by local name. Cameras write packets that are not well-formed XML."""
-    return {name: value.strip() for name, value in _XMP_PROPERTY.findall(packet.decode(errors="replace"))}
+    return {name: value.strip() for name, value in _XMP_PROPERTY.findall(packet)}
 
 
 def _parse_xmp_coordinate(text: str) -> float | None:
@@ -148,7 +159,8 @@ def _load_metadata_blocks(
 def read_metadata(path: Path) -> CaptureMetadata:
     """Read as much as is intact, even if the pixels cannot be decoded."""
     exif, position, capture_time, focal_length_mm = Image.Exif(), None, None, None
-    make = description = ""
+    make = model = description = ""
+    altitude_m = digital_zoom = None
     blocks: list[bytes] = []
     segments: list[Segment] = []
     # Pillow raises many exception types for damaged metadata, and damage to one item must not discard the others.
@@ -163,7 +175,13 @@ def read_metadata(path: Path) -> CaptureMetadata:
             capture_time = _parse_exif_time(exif)
         with suppress(Exception):
             focal_length_mm = _parse_exif_focal_length(exif)
-    xmp = _parse_xmp(b" ".join(block for block in blocks if b"rdf:" in block))
+        with suppress(Exception):
+            model = _get_text(exif, ExifTags.Base.Model)
+            altitude_m = _parse_exif_altitude(exif)
+        with suppress(Exception):
+            digital_zoom = float(exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DigitalZoomRatio])
+    packet = b" ".join(block for block in blocks if b"rdf:" in block).decode(errors="replace")
+    xmp = _parse_xmp(packet) | _parse_xmp(select_camera_orientation(packet))
 
     has_target = xmp.get("LRFStatus", "Normal") == "Normal"
     return CaptureMetadata(
@@ -172,4 +190,5 @@ def read_metadata(path: Path) -> CaptureMetadata:
         capture_time=capture_time or parse_time(xmp.get("DateTimeOriginal") or xmp.get("CreateDate", "")),
         is_thermal=is_thermal_image(path, make, description, xmp, segments),
         focal_length_35mm=focal_length_mm,
+        pose_tags=parse_image_tags(xmp, make, model, altitude_m, digital_zoom),
     )

@@ -8,7 +8,9 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
+from ..structures.poses import PoseTags
 from .metadata import CaptureMetadata, Position, parse_position
+from .pose_tags import parse_cue_tags
 from .subtitles import Subtitle, read_srt_subtitles, read_subtitle_tracks
 
 MAX_CUE_AGE_S = 1.0  # A frame later than this after the end of a cue has no position.
@@ -29,6 +31,7 @@ class Cue(NamedTuple):
     position: Position | None
     capture_time: datetime | None
     focal_length_35mm: float | None = None
+    pose_tags: PoseTags | None = None
 
 
 def _parse_cue_position(text: str) -> Position | None:
@@ -61,7 +64,7 @@ def _parse_cue_focal_length(text: str) -> float | None:
 def _parse_cues(subtitles: Iterable[Subtitle]) -> list[Cue]:
     """Return the cues in time order, with their positions in degrees."""
     cues = [
-        Cue(start_s, end_s, _parse_cue_position(text), _parse_cue_time(text), _parse_cue_focal_length(text))
+        Cue(start_s, end_s, _parse_cue_position(text), _parse_cue_time(text), _parse_cue_focal_length(text), parse_cue_tags(text))
         for start_s, end_s, text in subtitles
     ]
     # Some firmware writes radians, with no unit. As degrees, that whole range is open sea in the Gulf of Guinea.
@@ -93,4 +96,4 @@ def get_frame_metadata(cues: Sequence[Cue], creation_time: datetime | None, time
     is_covered = cue and cue.start_s - MAX_CUE_AGE_S <= time_s <= cue.end_s + MAX_CUE_AGE_S
     if not cue or not is_covered:
         return CaptureMetadata(capture_time=capture_time)
-    return CaptureMetadata(cue.position, capture_time=capture_time, focal_length_35mm=cue.focal_length_35mm)
+    return CaptureMetadata(cue.position, capture_time=capture_time, focal_length_35mm=cue.focal_length_35mm, pose_tags=cue.pose_tags)

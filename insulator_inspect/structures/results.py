@@ -4,6 +4,8 @@ import re
 from collections.abc import Container, Mapping
 from typing import Any, Literal, NotRequired, TypedDict, cast, get_args
 
+from .poses import Association, Pose, PoseTags
+
 Status = Literal[
     "defect", "no_defect_found", "insulators_too_small", "no_insulator_seen", "unreadable", "not_inspected"
 ]
@@ -39,6 +41,8 @@ class BoxResult(TypedDict):
     is_counted: NotRequired[bool]  # whether it flags the image; read it with ``is_detection_counted``
     crop: NotRequired[str]  # relative to the report directory
     crop_xyxy: NotRequired[list[float]]
+    association: NotRequired[Association]  # only in a report, for an image with a pose
+    is_weak: NotRequired[bool]  # under its threshold, and accepted because other images show a defect there
 
 
 class ReviewedBox(TypedDict):
@@ -83,6 +87,7 @@ class CaptureFields(TypedDict, total=False):
     camera_latitude: float
     camera_longitude: float
     focal_length_35mm: float  # the equivalent for a 36 x 24 mm sensor, in mm
+    pose_tags: PoseTags
 
 
 class Settings(TypedDict, total=False):
@@ -118,6 +123,9 @@ class InspectionResult(CaptureFields, Settings, TowerFields):
     format_version: NotRequired[int]
     file_size: NotRequired[int | None]
     tracks: NotRequired[list[int | None]]  # of a video frame, parallel to ``boxes``
+    pose: NotRequired[Pose]
+    visible_defect_ids: NotRequired[list[str]]  # of earlier defects whose location is in view and large enough
+    weak_boxes: NotRequired[list[BoxResult]]  # only in the store: defects under their threshold
     review: NotRequired[ImageReview]
 
 

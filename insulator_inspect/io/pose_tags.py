@@ -1,0 +1,97 @@
+"""A camera's altitude and attitude, converted from each maker's conventions to those of ``PoseTags``."""
+
+import math
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+
+from ..structures.poses import PoseTags
+
+# The gimbals of these DJI cameras do not pan, and their GimbalYawDegree is unreliable: a Mavic Mini writes about 0 at
+# any heading. The excluded models are the Inspire's cameras, which pan.
+_FIXED_YAW_MODEL = re.compile(r"(?!FC350|FC550|FC65[124]0)FC\d|L\dD")
+_HORIZON_PITCH_MAKES = ("dji", "hasselblad", "autel robotics")  # their Camera:Pitch may be 0 at the horizon or at nadir
+_SKYDIO_ORIENTATION = re.compile(r"<drone-skydio:CameraOrientationNED\b.*?(?:/>|</drone-skydio:CameraOri)", re.DOTALL)
+_CUE_NUMBER = r" ?[:=]? ?([-+]?\d{1,5}(?:\.\d+)?)"
+_CUE_PATTERNS = {
+    name: re.compile(rf"\b(?:{label}){_CUE_NUMBER}")
+    for name, label in dict(
+        height_m=r"rel_alt|H(?= -?[\d.]+m)",
+        altitude_m="abs_alt|altitude",
+        yaw_deg="gb_yaw",
+        pitch_deg="gb_pitch",
+        roll_deg="gb_roll",
+        digital_zoom="dzoom_ratio(?= ?: ?\\d+\\.)",
+    ).items()
+}
+_CUE_ATTITUDE = re.compile(rf"\bG\.PRY ?\({_CUE_NUMBER}°?,{_CUE_NUMBER}°?,{_CUE_NUMBER}°?\)")
+_NADIR_PITCH_DEG = -80
+
+
+def _parse_number(text: str | None) -> float | None:
+    """Parse a decimal or a rational number."""
+    try:
+        return float(Fraction(text)) if text and "/" in text else float(text or "")
+    except ValueError, ZeroDivisionError, OverflowError:
+        return None
+
+
+def _create_tags(values: Mapping[str, float | None]) -> PoseTags:
+    tags = PoseTags()
+    tags.update({key: round(value, 3) for key, value in values.items() if value is not None and math.isfinite(value)})  # type: ignore[typeddict-item]
+    if tags.get("digital_zoom", 1) <= 1:
+        tags.pop("digital_zoom", None)
+    if "roll_deg" in tags and tags.get("pitch_deg", 0) > _NADIR_PITCH_DEG:
+        tags["roll_deg"] = round((tags["roll_deg"] + 45) % 90 - 45, 3)  # a portrait image is inspected upright
+    return tags
+
+
+def _parse_attitude(xmp: Mapping[str, str], make: str, model: str) -> tuple[float | None, ...]:
+    """Return yaw, pitch and roll."""
+
+    def get_numbers(*names: str) -> tuple[float | None, ...]:
+        return tuple(_parse_number(xmp.get(name)) for name in names)
+
+    if "GimbalPitchDegree" in xmp:  # DJI, and recent Autel aircraft
+        if "FlightYawDegree" in xmp and (_FIXED_YAW_MODEL.match(model) or "GimbalYawDegree" not in xmp):
+            return *get_numbers("FlightYawDegree", "GimbalPitchDegree"), 0
+        return get_numbers("GimbalYawDegree", "GimbalPitchDegree", "GimbalRollDegree")
+    if "CameraPitchDegree" in xmp:  # Parrot
+        return get_numbers("CameraYawDegree", "CameraPitchDegree", "CameraRollDegree")
+    yaw, pitch, roll = get_numbers("Yaw", "Pitch", "Roll")
+    if make == "skydio":
+        return yaw, pitch, roll
+    if pitch is None or make in _HORIZON_PITCH_MAKES:
+        return None, None, None
+    return yaw, pitch - 90, roll and (-roll if make == "sensefly" else roll)  # Pix4D's Camera tags are 0 at nadir
+
+
+def select_camera_orientation(packet: str) -> str:
+    """Return the part of an XMP packet with Skydio's camera attitude, whose names several other structures repeat."""
+    match = _SKYDIO_ORIENTATION.search(packet)
+    return match[0] if match else ""
+
+
+def parse_image_tags(
+    xmp: Mapping[str, str], make: str, model: str, altitude_m: float | None, digital_zoom: float | None
+) -> PoseTags:
+    """Return the tags of an image from its XMP properties, and from the other arguments, which are EXIF values."""
+    yaw, pitch, roll = _parse_attitude(xmp, make.casefold(), model or xmp.get("Model", ""))
+    return _create_tags(
+        dict(
+            height_m=_parse_number(xmp.get("RelativeAltitude")),
+            altitude_m=_parse_number(xmp.get("AbsoluteAltitude")) or altitude_m,
+            yaw_deg=yaw,
+            pitch_deg=pitch,
+            roll_deg=roll,
+            digital_zoom=digital_zoom,
+        )
+    )
+
+
+def parse_cue_tags(text: str) -> PoseTags:
+    """Return the tags in one subtitle of a DJI video."""
+    values = {name: float(match[1]) for name, pattern in _CUE_PATTERNS.items() if (match := pattern.search(text))}
+    if match := _CUE_ATTITUDE.search(text):
+        values.update(zip(("pitch_deg", "roll_deg", "yaw_deg"), map(float, match.groups()), strict=True))
+    return _create_tags(values)
