@@ -117,7 +117,9 @@ def _write_report(
         for source in sources:
             import_report(store, source, is_previous=True, author=get_default_author())
         inspection.inspect_files()
-        return write_report(store, SourceLocator(args.out, store.read_flight().name))
+        locator = SourceLocator(args.out, store.read_flight().name)
+        inspection.locate_defects(locator, sources)
+        return write_report(store, locator)
 
 
 def _run(args: argparse.Namespace) -> int:

@@ -13,9 +13,19 @@ from .inference.postprocessing import build_result
 from .io.images import UnreadableImageError
 from .io.lazy_image import LazyImage
 from .io.metadata import CaptureMetadata, read_metadata
-from .structures.results import THERMAL_REASON, InspectionResult, create_skipped_result, create_unreadable_result
+from .structures.detections import Detections, concatenate_detections
+from .structures.results import (
+    THERMAL_REASON,
+    BoxResult,
+    InspectionResult,
+    create_skipped_result,
+    create_unreadable_result,
+    omit_keys,
+)
 from .utils.errors import InputError
 from .utils.parallel import get_cpu_count, map_in_order
+
+WEAK_SCORE_RATIO = 0.5  # of a class's threshold, down to which a box is accepted where other views show a defect
 
 type ImageInput = str | PathLike | np.ndarray
 
@@ -64,9 +74,13 @@ class Inspector:
         self.thresholds = (
             self.info.get_thresholds(mode, recall) if min_score is None else dict.fromkeys(self.info.classes, min_score)
         )
+        self._weak_score_ratio = WEAK_SCORE_RATIO if min_score is None and mode != "fast" else 1
 
     def inspect_with_image(self, image: ImageInput) -> tuple[InspectionResult, LazyImage | None]:
-        """Return the result of ``inspect``, and the decoded image if there is one."""
+        """Return the result of ``inspect``, and the decoded image if there is one.
+
+        The result of a file with pose tags also has its ``weak_boxes``, which other views of the tower may support.
+        """
         metadata = CaptureMetadata() if isinstance(image, np.ndarray) else read_metadata(Path(image))
         if metadata.is_thermal and not self.inspect_thermal:
             return create_skipped_result(THERMAL_REASON) | metadata.to_fields(), None
@@ -88,11 +102,23 @@ class Inspector:
             self.mode,
             strings,
         )
+        if metadata.pose_tags and (weak_boxes := self._list_weak_boxes(detections, thresholds, lazy_image.size_wh)):
+            result["weak_boxes"] = weak_boxes
         return result | metadata.to_fields(), lazy_image
+
+    def _list_weak_boxes(
+        self, detections: Detections, thresholds: np.ndarray, size_wh: tuple[int, int]
+    ) -> list[BoxResult]:
+        ratios = detections.scores / thresholds[detections.labels].clip(min=1e-9)
+        passed = detections[detections.scores >= thresholds[detections.labels]]
+        weak = detections[(ratios < 1) & (ratios >= self._weak_score_ratio)]
+        combined = concatenate_detections([passed, weak.select_labels(self.info.flag_rule.defect_labels)])
+        boxes = build_result(combined, size_wh, self.info, self.mode)["boxes"][len(passed) :]
+        return [box | {"is_weak": True} for box in boxes if box["is_counted"]]
 
     def inspect(self, image: ImageInput) -> InspectionResult:
         """Inspect a file or (H, W, 3) BGR uint8 pixels. A file that cannot be read has the status ``unreadable``."""
-        return self.inspect_with_image(image)[0]
+        return omit_keys(self.inspect_with_image(image)[0], ["weak_boxes"])
 
     def inspect_many(self, images: Iterable[ImageInput]) -> Iterator[InspectionResult]:
         """Inspect images concurrently, and yield their results in order."""

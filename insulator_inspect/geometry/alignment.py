@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cameras import CENTER, compute_jacobians, compute_parallax, project_points
+from .cameras import CENTER, MIN_PARALLAX, compute_jacobians, compute_parallax, project_points
 from .intersection import MAX_CHI_SQUARE, MAX_SIZE_RATIO, MIN_OBJECT_DEPTH_M, Cluster, RayBundle
 
-MIN_PARALLAX = np.radians(4)  # below it, rays give no depth
 CLUTTER_PER_M2 = 0.03  # the density of unrelated boxes of one class, across the line of sight
 MIN_LOG_ODDS = 3  # 95%
 MAX_CANDIDATES = 400

@@ -65,7 +65,9 @@ class _Clustering:
                 if costs[order] > MAX_CHI_SQUARE or len(members) >= max(2 * count - 2, 3, count + 1):
                     break
                 index = others[order]
-                if not self._conflicts[index, members].any() and not self._has_rival(index, costs[order], others, costs):
+                if not self._conflicts[index, members].any() and not self._has_rival(
+                    index, costs[order], others, costs
+                ):
                     members.append(index)
             if len(members) == count:
                 return members

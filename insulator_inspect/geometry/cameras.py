@@ -16,6 +16,7 @@ PARAMETER_COUNT = 8
 CENTER, ANGLES = slice(0, 3), slice(3, 6)
 YAW, PITCH, ROLL, LOG_FOCAL, DISTORTION = range(3, 8)
 MIN_DEPTH_M = 0.3
+MIN_PARALLAX = math.radians(4)  # below it, rays give no depth
 _STEP = 1e-6  # of the finite differences
 _MAX_SQUARED_RADIUS = 1.5  # the distortion is constant beyond it, so that no distant point folds back into the image
 

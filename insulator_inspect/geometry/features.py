@@ -103,7 +103,10 @@ def match_features(first: Features, second: Features) -> np.ndarray:
     matches = np.column_stack([rows, columns])[is_mutual & is_distinct]
     if len(matches) < MIN_INLIERS:
         return no_matches
-    pixels = (FEATURE_IMAGE_PX * features.points[indices] for features, indices in zip((first, second), matches.T, strict=True))
+    pixels = (
+        FEATURE_IMAGE_PX * features.points[indices]
+        for features, indices in zip((first, second), matches.T, strict=True)
+    )
     threshold_px = FEATURE_IMAGE_PX * MAX_EPIPOLAR_ERROR
     _, mask = cv2.findFundamentalMat(*pixels, cv2.USAC_DEFAULT, threshold_px, 0.999, 3000)
     return no_matches if mask is None or mask.sum() < MIN_INLIERS else matches[mask.ravel() > 0]

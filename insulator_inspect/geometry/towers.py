@@ -93,6 +93,11 @@ class TowerIndex:
                 return nearest
         return None
 
+    def find_nearest_name(self, latitude: float, longitude: float) -> str | None:
+        """Return the listed tower that a located object belongs to."""
+        nearest = self._listed.find_nearest(latitude, longitude, self._radius_m or WIDE_LENS_RADIUS_M)
+        return nearest[1].name if nearest else None
+
     def _find_directory_tower(self, path: str) -> str | None:
         """Return the listed tower after which the innermost such directory of ``path`` is named."""
         for parent in PurePosixPath(path).parents:

@@ -13,7 +13,7 @@ from .content_id import hash_values
 from .images import IMAGE_SUFFIXES
 
 VIDEO_SUFFIXES = {".mp4", ".mov", ".m4v", ".avi", ".mkv", ".mts", ".m2ts", ".ts", ".webm", ".mpg", ".mpeg", ".wmv"}
-_TELEMETRY_VERSION = 2  # raise it when the same subtitles give other positions, so that a repeat reads them again
+_TELEMETRY_VERSION = 3  # raise it when the same subtitles give other positions, so that a repeat reads them again
 _RAW_SUFFIXES = {".dng", ".arw", ".cr2", ".cr3", ".nef", ".orf", ".raf", ".rw2", ".iiq", ".3fr"}
 _UNSUPPORTED_IMAGE_SUFFIXES = _RAW_SUFFIXES | {".heic", ".heif", ".avif", ".jxl", ".jp2", ".gif"}
 

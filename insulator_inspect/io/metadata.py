@@ -19,7 +19,15 @@ from .thermal import is_thermal_image
 
 type Position = tuple[float, float]  # latitude and longitude in WGS 84 degrees
 
-METADATA_KEYS = ("capture_time", "latitude", "longitude", "position_of", "camera_latitude", "camera_longitude", "pose_tags")
+METADATA_KEYS = (
+    "capture_time",
+    "latitude",
+    "longitude",
+    "position_of",
+    "camera_latitude",
+    "camera_longitude",
+    "pose_tags",
+)
 _XMP_COORDINATE = re.compile(r"(\d+),([\d.]+)(?:,([\d.]+))?([NSEW])")  # degrees, minutes, seconds, hemisphere
 _XMP_PROPERTY = re.compile(r"""[\s<][\w.-]++:(\w++)(?:\s*=\s*["']|>(?:\s*<rdf:\w+>)*+)([^"'<]*)""")
 

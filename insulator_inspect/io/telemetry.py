@@ -64,7 +64,14 @@ def _parse_cue_focal_length(text: str) -> float | None:
 def _parse_cues(subtitles: Iterable[Subtitle]) -> list[Cue]:
     """Return the cues in time order, with their positions in degrees."""
     cues = [
-        Cue(start_s, end_s, _parse_cue_position(text), _parse_cue_time(text), _parse_cue_focal_length(text), parse_cue_tags(text))
+        Cue(
+            start_s,
+            end_s,
+            _parse_cue_position(text),
+            _parse_cue_time(text),
+            _parse_cue_focal_length(text),
+            parse_cue_tags(text),
+        )
         for start_s, end_s, text in subtitles
     ]
     # Some firmware writes radians, with no unit. As degrees, that whole range is open sea in the Gulf of Guinea.
@@ -96,4 +103,6 @@ def get_frame_metadata(cues: Sequence[Cue], creation_time: datetime | None, time
     is_covered = cue and cue.start_s - MAX_CUE_AGE_S <= time_s <= cue.end_s + MAX_CUE_AGE_S
     if not cue or not is_covered:
         return CaptureMetadata(capture_time=capture_time)
-    return CaptureMetadata(cue.position, capture_time=capture_time, focal_length_35mm=cue.focal_length_35mm, pose_tags=cue.pose_tags)
+    return CaptureMetadata(
+        cue.position, capture_time=capture_time, focal_length_35mm=cue.focal_length_35mm, pose_tags=cue.pose_tags
+    )

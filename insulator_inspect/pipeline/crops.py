@@ -44,8 +44,8 @@ def _locate_review_crop(observation: Observation, is_from_source: bool) -> tuple
     return f"{THUMBNAIL_DIRECTORY}/{stem}-0-0.jpg", window
 
 
-def _decode_thumbnail(store: Store, name: str) -> np.ndarray | None:
-    data = store.read_thumbnail(name)
+def decode_jpeg(data: bytes | None) -> np.ndarray | None:
+    """Return the BGR pixels of a thumbnail, or None if it is missing or damaged."""
     return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR) if data else None
 
 
@@ -58,7 +58,7 @@ def _open_source(image: InspectionResult, locator: SourceLocator) -> LazyImage |
 
 def open_preview(store: Store, image: InspectionResult) -> LazyImage | None:
     """Return an image's preview, addressed in pixels of the full-size image."""
-    preview = _decode_thumbnail(store, image["preview"]) if "preview" in image else None
+    preview = decode_jpeg(store.read_thumbnail(image["preview"])) if "preview" in image else None
     return None if preview is None else LazyImage(preview, get_image_size(image))
 
 
@@ -77,7 +77,7 @@ def load_crop(store: Store, observation: Observation, locator: SourceLocator, is
     name, window = _locate_review_crop(observation, is_from_source=True)
     stored_crops = [(box["crop"], box["crop_xyxy"])] if "crop" in box and not is_wide else []
     for stored_name, stored_window in [*stored_crops, (name, window)]:
-        if (pixels := _decode_thumbnail(store, stored_name)) is not None:
+        if (pixels := decode_jpeg(store.read_thumbnail(stored_name))) is not None:
             return Crop(pixels, stored_window)
     lazy_image = _open_source(image, locator) or open_preview(store, image)
     return Crop(_cut_review_crop(lazy_image, window), window) if lazy_image else None
@@ -87,7 +87,9 @@ def _iterate_observations(register: Register) -> Iterator[tuple[Observation, boo
     """Yield each observation that needs a crop, and whether the register keeps its thumbnails."""
     for defect in register.defects.values():
         for index, item in enumerate(defect.observations):
-            is_kept = item.box["state"] == "confirmed" and (not item.box["is_propagated"] or index == 0)
+            is_kept = item.box["state"] == "confirmed" and (
+                not item.box["is_propagated"] or index == 0 or "frame" not in item.image
+            )
             lacks_crop = item.is_current and item.box["state"] != "dismissed" and "crop" not in item.box
             if (is_kept or lacks_crop) and "preview" in item.image:
                 yield item, is_kept

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ..inspector import Inspector
 from ..io.discovery import FlightFiles, InputSource
+from ..io.source_locator import SourceLocator
 from ..store.database import Store, find_duplicates
 from ..store.events import EventLog
 from ..store.register import Register
@@ -88,16 +89,26 @@ class FlightInspection:
         cache_sources(store, plan.sources)
         update_tracks(store)
 
-        flight, towers = store.read_flight(), _read_defect_towers(store) if self._former_towers else {}
+        flight = store.read_flight()
         duplicates = find_duplicates(store.read_files(), store.read_results())
         flight.run.update(
             reused=batch.reused_count,
             absent_file_count=len(plan.absent_files - duplicates.keys()),
             damaged_files=batch.damaged_files,
-            moved_defects=[
-                dict(defect_id=defect_id, former_tower=former_tower, tower=towers[defect_id])
-                for defect_id, former_tower in self._former_towers.items()
-                if towers.get(defect_id, former_tower) != former_tower
-            ],
         )
+        store.write_flight(flight)
+
+    def locate_defects(self, locator: SourceLocator, previous_stores: Sequence[Store]) -> None:
+        """Survey the towers that have a defect, and record the open defects that this run moved to another tower."""
+        store = self._store
+        if store.has_pose_tags():
+            from .locating import locate_defects  # SciPy takes half a second to import
+
+            locate_defects(store, locator, previous_stores)
+        flight, towers = store.read_flight(), _read_defect_towers(store) if self._former_towers else {}
+        flight.run["moved_defects"] = [
+            dict(defect_id=defect_id, former_tower=former_tower, tower=towers[defect_id])
+            for defect_id, former_tower in self._former_towers.items()
+            if towers.get(defect_id, former_tower) != former_tower
+        ]
         store.write_flight(flight)

@@ -18,10 +18,15 @@ from ..structures.results import (
 from ..structures.towers import Tower, parse_tower
 from .connection import Connection
 from .events import IMAGE_FIELDS, Change, Event
+from .geometry import ImageGeometry, apply_geometry
 from .schema import PROVISIONAL_ID_PREFIX, SCHEMA, STORE_NAME, Capture, FileRecord, FileResult, Flight
 
 _DAMAGE_HINT = "restore it from a backup, or move it away and run insulator-review with --recover"
 _STOPPED_REASON = "the run was stopped before the end of this file; repeat the command with it among the inputs"
+_IMAGE_CONDITION = (
+    "result_id IN (SELECT id FROM results WHERE content_id = ? AND is_complete)"
+    " AND json_extract(record, '$.frame') IS ?"
+)
 _FILES_PER_READ = 256  # a reader's transaction delays the commit of a decision, so it is kept short
 
 
@@ -131,7 +136,7 @@ class Store(Connection):
 
     def add_image(self, result: FileResult, image: InspectionResult) -> None:
         """Append the result of an image, a frame or a lost span. It may have settings that differ from ``result``'s."""
-        self.run_query("INSERT INTO images VALUES (NULL, ?, ?)", result.id, json.dumps(image))
+        self.run_query("INSERT INTO images VALUES (NULL, ?, ?, NULL)", result.id, json.dumps(image))
 
     def end_result(self, result: FileResult) -> None:
         """Make ``result`` the complete result of its contents."""
@@ -141,11 +146,15 @@ class Store(Connection):
         """Give a provisional result its content ID, unless another result has that ID."""
         self.run_query("UPDATE OR IGNORE results SET content_id = ? WHERE id = ?", content_id, result.id)
 
-    def _read_images_by_result(self, result_ids: Sequence[int]) -> dict[int, list[InspectionResult]]:
-        query = "SELECT result_id, record FROM images WHERE result_id IN (SELECT value FROM json_each(?)) ORDER BY id"
+    def _read_images_by_result(self, result_ids: Sequence[int], has_geometry: bool = False) -> dict[int, list[InspectionResult]]:
+        query = (
+"SELECT result_id, record, geometry FROM images"
+" WHERE result_id IN (SELECT value FROM json_each(?)) ORDER BY id")
         rows, images = self.run_query(query, json.dumps(result_ids)), defaultdict(list)
         records = self.parse_json(f"[{','.join(row[1] for row in rows)}]")  # in one call, so that they share their keys
-        for (result_id, _), record in zip(rows, records, strict=True):
+        for (result_id, _, geometry), record in zip(rows, records, strict=True):
+            if has_geometry:
+                apply_geometry(record, self.parse_json(geometry) if geometry else None)
             images[result_id].append(record)
         return images
 
@@ -176,15 +185,40 @@ class Store(Connection):
             "SELECT min(time), max(time) FROM (SELECT json_extract(record, '$.capture_time') AS time FROM images)"
         )[0]
 
-    def iterate_images(self) -> Iterator[InspectionResult]:
-        """Yield every image result in the order of the file names, with its name, content ID and settings."""
+    def has_pose_tags(self) -> bool:
+        """Return whether any image has a recorded attitude."""
+        return bool(
+            self.run_query("SELECT 1 FROM images WHERE json_type(record, '$.pose_tags.yaw_deg') NOTNULL LIMIT 1")
+        )
+
+    def read_geometries(self, images: Iterable[InspectionResult]) -> list[ImageGeometry]:
+        """Return the geometry of those of ``images`` that have one."""
+        statement = f"SELECT geometry FROM images WHERE {_IMAGE_CONDITION} AND geometry NOTNULL"
+        rows = (row for image in images for row in self.run_query(statement, image["content_id"], image.get("frame")))
+        return [self.parse_json(text) for (text,) in rows]
+
+    def write_geometries(self, items: Iterable[tuple[InspectionResult, ImageGeometry | None]]) -> None:
+        """Replace or delete the geometry of each image."""
+        rows = ((_encode_optional(geometry), image["content_id"], image.get("frame")) for image, geometry in items)
+        self.run_for_rows(f"UPDATE images SET geometry = ? WHERE {_IMAGE_CONDITION}", rows)
+
+    def read_associated_ids(self) -> set[str]:
+        """Return the defect IDs that the geometry gives to boxes."""
+        statement = "SELECT json_extract(value, '$[1].defect_id') FROM images, json_each(geometry, '$.associations')"
+        return {defect_id for (defect_id,) in self.run_query(statement)}
+
+    def iterate_images(self, has_geometry: bool = True) -> Iterator[InspectionResult]:
+        """Yield every image result in the order of the file names, with its name, content ID and settings.
+
+        Without ``has_geometry``, each is as it was inspected, with its ``weak_boxes``.
+        """
         with self.open_transaction():
             files, results, run = self.read_files(), self.read_results(), self.read_flight().run
             complete_ids = {row[0] for row in self.run_query("SELECT content_id FROM results WHERE is_complete")}
         names = sorted(files.keys() - find_duplicates(files, results).keys(), key=lambda name: name.split("/"))
         for batch in batched(names, _FILES_PER_READ, strict=False):
             batch_results = {name: results.get(files[name].content_id or "") for name in batch}
-            images = self._read_images_by_result([result.id for result in batch_results.values() if result])
+            images = self._read_images_by_result([result.id for result in batch_results.values() if result], has_geometry)
             for name, result in batch_results.items():
                 content_id, size, _, error_result = files[name]
                 public_id = None if (content_id or "").startswith(PROVISIONAL_ID_PREFIX) else content_id

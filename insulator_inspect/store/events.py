@@ -19,6 +19,7 @@ type Key = tuple[Field, str]  # a field and its subject
 type Values = dict[Key, Any]  # None clears a field
 
 IMAGE_FIELDS = ("box", "fully_checked", "tower")  # their subjects start with an image key
+LINK_EVENT_TYPE = "link"  # a merge that geometry made
 SNAPSHOT_EVENT_TYPE = "snapshot"  # from a migrated previous_flight.json; its values yield to those of any other event
 
 

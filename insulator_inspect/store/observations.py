@@ -25,15 +25,16 @@ type ImageKeys = tuple[Set[str], Container[str]]  # the keys in the first that a
 class _Track:
     """The detections of one object in one file. Each defect detection of a still image is a track of its own."""
 
-    id: str  # the defect ID, unless an annotation has another
+    id: str  # the defect ID, unless an annotation or an association has another
     box_indices: dict[str, int] = field(default_factory=dict)  # by image key, in time order
     sampled_keys: list[str] = field(default_factory=list)
     annotations: dict[str, Annotation] = field(default_factory=dict)  # by image key
+    associated_id: str | None = None  # the defect ID that geometry gave it
     inherited: Annotation | None = None  # what applies to the detections that have no annotation
 
     @property
     def defect_id(self) -> str:
-        return (self.inherited and self.inherited["defect_id"]) or self.id
+        return (self.inherited and self.inherited["defect_id"]) or self.associated_id or self.id
 
 
 def create_placeholder_result(name: str = "(image no longer in the report)") -> InspectionResult:
@@ -115,6 +116,8 @@ class ObservationIndex:
                     tracks[track_key] = _Track(create_defect_id(f"{image_key} {box['id']}"))
                 box_tracks[index] = tracks[track_key]
                 box_tracks[index].box_indices[image_key] = index
+                if association := image["boxes"][index].get("association"):
+                    box_tracks[index].associated_id = association["defect_id"]
             if image_key in self.annotations:
                 self._attach_annotations(image_key)
         for track in tracks.values():
@@ -122,8 +125,10 @@ class ObservationIndex:
             if len(keys) > MAX_SAMPLED_FRAMES:
                 best_key = max(keys, key=lambda key: self.images[key]["boxes"][track.box_indices[key]]["score"])
                 indices = (step * (len(keys) - 1) // (MAX_SAMPLED_FRAMES - 1) for step in range(MAX_SAMPLED_FRAMES))
-                track.sampled_keys = list(dict.fromkeys([*(keys[index] for index in indices), best_key]))
-            self._tracks[track.id][track.id] = track
+                posed_keys = [key for key in keys if "pose" in self.images[key]]  # these give the track's position
+                posed_keys = posed_keys[:: len(posed_keys) // MAX_SAMPLED_FRAMES + 1]
+                track.sampled_keys = list(dict.fromkeys([*(keys[index] for index in indices), best_key, *posed_keys]))
+            self._tracks[track.defect_id][track.id] = track
             if track.annotations:
                 self._index_track(track)
 
@@ -218,7 +223,8 @@ class ObservationIndex:
 
     def get_untouched_detection(self, defect_id: str) -> Observation | None:
         """Return the only box of ``defect_id``, if it has one box and no event has stored that ID."""
-        track = self._tracks.get(defect_id, {}).get(defect_id)
+        tracks = self._tracks.get(defect_id, {})
+        track = tracks.get(defect_id) if len(tracks) == 1 else None
         if not track or len(track.box_indices) > 1 or track.annotations or defect_id in self.recorded_ids:
             return None
         return self._get_track_box(track, track.sampled_keys[0])

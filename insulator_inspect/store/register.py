@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
+from ..geometry.poses import View, triangulate_views
 from ..geometry.towers import TowerIndex
 from ..structures.defects import PRIORITIES, Closure, Defect, DefectStatus, Observation, get_image_key
+from ..structures.poses import Position
 from ..structures.results import (
     FORMAT_VERSION,
     STATES,
@@ -236,6 +238,14 @@ class Register:
         covered_ids = sorted({covered_id for closure in closures for covered_id in closure["covered_ids"]})
         return max(closures, key=lambda closure: closure["date"]) | {"covered_ids": covered_ids}
 
+    def _locate_observations(self, observations: Sequence[Observation]) -> Position | None:
+        """The poses of two flights have different GPS biases, so only those of one flight are triangulated."""
+        views = defaultdict[FlightInfo, list[View]](list)
+        for item in observations:
+            if "pose" in item.image and item.box["state"] != "dismissed":
+                views[self.get_flight(item.image_key)].append((item.image, item.box["xyxy"]))
+        return next(filter(None, (triangulate_views(views[flight]) for flight in sorted(views, reverse=True))), None)
+
     def _create_defect(self, root_id: str) -> Defect | None:
         if detection := self.boxes.get_untouched_detection(root_id):  # most of a large report, so it is kept quick
             tower, flight_id = self.get_tower_name(detection.image_key), self.get_flight(detection.image_key).id
@@ -252,6 +262,9 @@ class Register:
         by_member = sorted(observations, key=lambda item: STATES.index(item.box["state"]))
         tower = next(filter(None, (self.get_tower_name(item.image_key) for item in by_member)), None)
         observations.sort(key=_rank_observation)
+        position = self._locate_observations(observations)
+        if position and not any(self.log.get_values("tower", *(item.image_key for item in observations))):
+            tower = self.towers.find_nearest_name(position.latitude, position.longitude) or tower
         state = observations[0].box["state"]
         status: DefectStatus = "open" if state == "confirmed" else state
         closure = self._get_closure(member_ids) if status == "open" else None
@@ -270,6 +283,7 @@ class Register:
             priority=next((priority for priority in PRIORITIES if priority in priorities), None),
             comment="\n".join(dict.fromkeys(filter(None, self.log.get_values("comment", *member_ids)))),
             closure=closure,
+            position=position,
         )
 
     def _update_defects(self, defect_ids: Iterable[str]) -> None:

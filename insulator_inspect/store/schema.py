@@ -34,9 +34,10 @@ CREATE TABLE results (
     metadata_version TEXT, UNIQUE (content_id, is_complete)
 ) STRICT;
 CREATE TABLE images (
-    id INTEGER PRIMARY KEY, result_id INTEGER NOT NULL REFERENCES results ON DELETE CASCADE, record TEXT NOT NULL
+    id INTEGER PRIMARY KEY, result_id INTEGER NOT NULL REFERENCES results ON DELETE CASCADE, record TEXT NOT NULL,
+    geometry TEXT
 ) STRICT;
-CREATE INDEX images_by_result ON images (result_id);
+CREATE INDEX images_by_result ON images (result_id, json_extract(record, '$.frame'));
 CREATE TABLE outputs (name TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
 
 -- The register: the events, and what they refer to

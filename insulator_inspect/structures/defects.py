@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, NotRequired, TypedDict, get_args
 
 import xxhash
 
+from .poses import Association, Position
 from .results import InspectionResult, ReviewedBox, State
 
 type Priority = Literal["high", "medium", "low"]
@@ -60,6 +61,12 @@ class Observation(NamedTuple):
     box: ReviewedBox
     is_current: bool  # False if the image is of another flight, or was removed from this one
 
+    @property
+    def association(self) -> Association | None:
+        """What geometry found about the box, if its image has a pose."""
+        index = self.box["box_index"]
+        return None if index is None else self.image["boxes"][index].get("association")
+
 
 class Defect(NamedTuple):
     """One physical defect, as the events of a report describe it.
@@ -76,6 +83,7 @@ class Defect(NamedTuple):
         priority: The highest of its members' priorities.
         comment: Its members' comments.
         closure: The record that closed it. An open defect has one if it was observed after that.
+        position: Where it is, by the latest flight whose views determine that.
     """
 
     id: str
@@ -89,6 +97,7 @@ class Defect(NamedTuple):
     priority: Priority | None = None
     comment: str = ""
     closure: Closure | None = None
+    position: Position | None = None
 
     @property
     def state(self) -> State:
@@ -99,6 +108,11 @@ class Defect(NamedTuple):
     def current_observation(self) -> Observation | None:
         """The best observation in the images of this report."""
         return next((observation for observation in self.observations if observation.is_current), None)
+
+    @property
+    def association(self) -> Association | None:
+        """What geometry found about its best box in the images of this report."""
+        return next(filter(None, (item.association for item in self.observations if item.is_current)), None)
 
     @property
     def last_seen(self) -> str | None:

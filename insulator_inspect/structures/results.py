@@ -164,7 +164,7 @@ def list_thumbnail_names(result: InspectionResult) -> list[str]:
     """List the paths of the preview and the defect crops, relative to the report directory."""
     if "preview" not in result:
         return []
-    names = [result["preview"], *(box["crop"] for box in get_defects(result))]
+    names = [result["preview"], *(box["crop"] for box in get_defects(result) if "crop" in box)]
     reviewed_boxes = result["review"]["boxes"] if "review" in result else []
     return names + [box["crop"] for box in reviewed_boxes if "crop" in box]
 
