@@ -14,6 +14,7 @@ from .inference.backends import BACKEND_NAMES
 from .inference.model_info import BUNDLED_MODEL
 from .inspector import Inspector
 from .io.discovery import FlightFiles, discover_inputs
+from .io.grading_rules import read_grading_rule
 from .io.source_locator import SourceLocator
 from .io.tower_lists import read_towers
 from .pipeline.flight import DEFAULT_FRAME_STRIDE, FlightInspection, TowerOptions, describe_run, iterate_capture_times
@@ -24,6 +25,7 @@ from .report.formatting import format_coverage_lines, format_review_lines
 from .report.writing import REPORT_FILES, write_report
 from .store.events import get_default_author
 from .store.opening import has_stored_results, open_store, read_store
+from .structures.grading import GradingRule
 from .structures.results import THUMBNAIL_DIRECTORY
 from .utils.errors import InputError, run_command
 from .utils.parallel import get_cpu_count
@@ -53,6 +55,7 @@ def _build_parser() -> argparse.ArgumentParser:
     add("--towers", type=Path, metavar="FILE", help="the towers' names and positions: CSV, KML, KMZ or GeoJSON")
     add("--tower-name", metavar="FIELD", help="the field of --towers that names each tower (default: recognized)")
     add("--tower-radius", type=float, metavar="M", help="the greatest distance to a tower (75 m with a wide lens)")
+    add("--grading", type=Path, metavar="CSV", help="your table of priorities by failed and sound discs")
     add(
         "--previous",
         type=Path,
@@ -99,7 +102,11 @@ def _print_summary(summary: dict[str, Any]) -> None:
 
 
 def _write_report(
-    args: argparse.Namespace, inspector: Inspector, inputs: FlightFiles, tower_options: TowerOptions
+    args: argparse.Namespace,
+    inspector: Inspector,
+    inputs: FlightFiles,
+    tower_options: TowerOptions,
+    grading_rule: GradingRule | None,
 ) -> dict[str, Any]:
     run, options = (
         describe_run(inspector, args.frame_stride),
@@ -114,6 +121,8 @@ def _write_report(
         store = stack.enter_context(open_store(args.out, run))
         check_absent(args.out, (name for name in REPORT_FILES if not store.is_output(name)))
         inspection = FlightInspection(store, inspector, run, inputs, options, tower_options)
+        if grading_rule:
+            store.write_grading_rule(grading_rule)
         for source in sources:
             import_report(store, source, is_previous=True, author=get_default_author())
         inspection.inspect_files()
@@ -132,6 +141,7 @@ def _run(args: argparse.Namespace) -> int:
     if args.tower_radius is not None and not 1 <= args.tower_radius <= MAX_TOWER_RADIUS_M:
         raise InputError(f"--tower-radius must be from 1 to {MAX_TOWER_RADIUS_M} m, got {args.tower_radius:g}")
     towers = read_towers(args.towers, args.tower_name) if args.towers else None
+    grading_rule = read_grading_rule(args.grading) if args.grading else None
     flight = discover_inputs(args.inputs)
     has_video = any(source.is_video for source in flight.sources)
     worker_count = get_cpu_count() if has_video else min(get_cpu_count(), len(flight.sources))
@@ -142,7 +152,7 @@ def _run(args: argparse.Namespace) -> int:
     if args.recall and (limits := inspector.info.find_recall_limits(inspector.mode, args.recall)):
         limits_text = ", ".join(f"{name} {percent}%" for name, percent in limits.items())
         print(f"At their lowest thresholds, these classes stay below --recall {args.recall:g} on val: {limits_text}")
-    summary = _write_report(args, inspector, flight, TowerOptions(towers, args.tower_radius))
+    summary = _write_report(args, inspector, flight, TowerOptions(towers, args.tower_radius), grading_rule)
     _print_summary(summary)
     print(f"Report: {args.out / 'report.html'}")
     if summary["review"]["unreviewed"] or summary["review"]["question_count"]:

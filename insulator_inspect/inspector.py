@@ -13,6 +13,7 @@ from .inference.postprocessing import build_result
 from .io.images import UnreadableImageError
 from .io.lazy_image import LazyImage
 from .io.metadata import CaptureMetadata, read_metadata
+from .structures.box_ops import compute_iou
 from .structures.detections import Detections, concatenate_detections
 from .structures.results import (
     THERMAL_REASON,
@@ -112,7 +113,9 @@ class Inspector:
         ratios = detections.scores / thresholds[detections.labels].clip(min=1e-9)
         passed = detections[detections.scores >= thresholds[detections.labels]]
         weak = detections[(ratios < 1) & (ratios >= self._weak_score_ratio)]
-        combined = concatenate_detections([passed, weak.select_labels(self.info.flag_rule.defect_labels)])
+        weak, defects = (part.select_labels(self.info.flag_rule.defect_labels) for part in (weak, passed))
+        is_duplicate = compute_iou(weak.xyxy, defects.xyxy).max(1, initial=0) > 0
+        combined = concatenate_detections([passed, weak[~is_duplicate]])
         boxes = build_result(combined, size_wh, self.info, self.mode)["boxes"][len(passed) :]
         return [box | {"is_weak": True} for box in boxes if box["is_counted"]]
 

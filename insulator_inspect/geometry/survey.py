@@ -105,7 +105,9 @@ class Survey:
         if len(cluster) > 2 or compute_parallax(self.bundle.rays[cluster]) < MIN_PARALLAX:
             return True
         projected, sigmas, sizes_px = self._predict_views(cluster)
-        is_witness = (self._compute_margins(projected) > 2 * sigmas) & (sizes_px >= MIN_VISIBLE_SIZE_PX)
+        is_witness = self._compute_margins(projected) > 2 * sigmas
+        # An insulator that is smaller than in the cluster's own images may have been missed.
+        is_witness &= sizes_px >= sizes_px[self.bundle.sightings.camera_indices[cluster]].min()
         is_witness &= np.isin(np.arange(len(sigmas)), self._scene.insulator_cameras)
         is_witness[self.bundle.sightings.camera_indices[cluster]] = False
         return self._find_insulators(projected, sigmas)[is_witness].sum() >= MIN_INSULATOR_FRACTION * is_witness.sum()

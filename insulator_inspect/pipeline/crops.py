@@ -1,6 +1,5 @@
 """The crops of reviewed boxes, and the thumbnails that the register keeps for its defects."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import batched
@@ -15,6 +14,7 @@ from ..io.images import UnreadableImageError
 from ..io.lazy_image import LazyImage
 from ..io.source_locator import SourceLocator, read_source_image
 from ..store.database import Store
+from ..store.placements import get_insulator_xyxy
 from ..store.register import Register
 from ..structures.defects import Observation
 from ..structures.results import THUMBNAIL_DIRECTORY, InspectionResult, get_image_size, is_thumbnail_name
@@ -25,6 +25,7 @@ from .thumbnails import compute_crop_window, cut_crop, encode_jpeg
 MIN_CONFIRMED_WINDOW_PX = 320  # shows the neighboring discs, by which a crew finds the defect
 MAX_CONFIRMED_CROP_PX = 720
 CONFIRMED_JPEG_QUALITY = 90
+STRING_MARGIN_RATIO = 0.15  # shows the fittings, which tell the tower end
 THUMBNAILS_PER_COMMIT = 200
 _MAX_CROP_WORKERS = 8  # each holds a full-size image
 
@@ -42,6 +43,17 @@ def _locate_review_crop(observation: Observation, is_from_source: bool) -> tuple
     window = compute_crop_window(box["xyxy"], get_image_size(image), MIN_CONFIRMED_WINDOW_PX).tolist()
     stem = hash_values(image_key, window, is_from_source or image["preview"])
     return f"{THUMBNAIL_DIRECTORY}/{stem}-0-0.jpg", window
+
+
+def locate_string_crop(observation: Observation) -> tuple[str, list[float]]:
+    """Return the name and the window of the crop that shows a defect's whole insulator, or else its surroundings."""
+    if not (xyxy := get_insulator_xyxy(observation)):
+        return _locate_review_crop(observation, is_from_source=True)
+    corners = np.reshape([xyxy, observation.box["xyxy"]], (4, 2))
+    margin = STRING_MARGIN_RATIO * np.ptp(corners, axis=0).max()
+    ends = np.clip([corners.min(0) - margin, corners.max(0) + margin], 0, get_image_size(observation.image))
+    window = ends.round().ravel().tolist()
+    return f"{THUMBNAIL_DIRECTORY}/{hash_values(observation.image_key, window, True)}-0-0.jpg", window
 
 
 def decode_jpeg(data: bytes | None) -> np.ndarray | None:
@@ -106,17 +118,21 @@ def list_kept_thumbnails(register: Register) -> dict[str, str]:
 
 
 def _cut_missing_crops(
-    store: Store, observations: Sequence[Observation], locator: SourceLocator, stored_names: set[str]
+    store: Store,
+    requests: Sequence[tuple[Observation, tuple[str, list[float]]]],
+    locator: SourceLocator,
+    stored_names: set[str],
 ) -> None:
-    """Write the crops of ``observations`` from their source files, and add the names to ``stored_names``."""
-    pending: dict[str, list[Observation]] = defaultdict(list)
-    for item in observations:
-        pending[item.image_key].append(item)
+    """Write each (observation, (name, window)) that ``stored_names`` lacks from its source file, and add the name."""
+    pending: dict[str, tuple[InspectionResult, dict[str, list[float]]]] = {}
+    for item, (name, window) in requests:
+        if name not in stored_names:
+            pending.setdefault(item.image_key, (item.image, {}))[1][name] = window
 
-    def cut_crops(items: list[Observation]) -> dict[str, bytes]:
-        if not (lazy_image := _open_source(items[0].image, locator)):
+    def cut_crops(request: tuple[InspectionResult, dict[str, list[float]]]) -> dict[str, bytes]:
+        image, windows = request
+        if not (lazy_image := _open_source(image, locator)):
             return {}
-        windows = dict(_locate_review_crop(item, is_from_source=True) for item in items)
         return {
             name: encode_jpeg(_cut_review_crop(lazy_image, window), CONFIRMED_JPEG_QUALITY)
             for name, window in windows.items()
@@ -143,19 +159,24 @@ def _attach_fallback_crop(store: Store, item: Observation, stored_names: set[str
         item.box["crop"], item.box["crop_xyxy"] = name, window
 
 
-def update_crops(store: Store, register: Register, locator: SourceLocator) -> None:
-    """Set ``crop`` and ``crop_xyxy`` of the register's reviewed boxes, and keep the confirmed ones' in the store."""
+def update_crops(store: Store, register: Register, locator: SourceLocator, string_views: Sequence[Observation]) -> None:
+    """Set ``crop`` and ``crop_xyxy`` of the register's reviewed boxes, and keep the confirmed ones' in the store.
+
+    The store also keeps the crop of the whole insulator in each of ``string_views``.
+    """
     observations, kept_keys = list(_iterate_observations(register)), store.read_thumbnail_keys()
     crops = [_locate_review_crop(item, is_from_source=True) for item, _ in observations]
     names = {name for name, _ in crops} | {item.box["crop"] for item, _ in observations if "crop" in item.box}
+    string_crops = [(item, locate_string_crop(item)) for item in string_views if "preview" in item.image]
+    names.update(name for _, (name, _) in string_crops)
     stored_names = {
         name for name in names - kept_keys.keys() if has_file(store.directory, name) and store.is_output(name)
     }
     stored_names.update(kept_keys)
-    missing = [item for (item, _), (name, _) in zip(observations, crops, strict=True) if name not in stored_names]
-    _cut_missing_crops(store, missing, locator, stored_names)
+    requests = [(item, crop) for (item, _), crop in zip(observations, crops, strict=True)]
+    _cut_missing_crops(store, requests + string_crops, locator, stored_names)
 
-    expected_keys: dict[str, str] = {}
+    expected_keys = {name: item.image_key for item, (name, _) in string_crops if name in stored_names}
     for (item, is_kept), (name, window) in zip(observations, crops, strict=True):
         if name in stored_names:
             item.box["crop"], item.box["crop_xyxy"] = name, window

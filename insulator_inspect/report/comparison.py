@@ -1,7 +1,7 @@
-"""Compares a flight with the earlier ones in its register. Only a shared image or a reviewer makes a link a fact."""
+"""Compares a flight with the earlier ones in its register. A link needs a shared image, geometry or a reviewer."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from itertools import islice
 from typing import Any
 
@@ -32,7 +32,8 @@ def _describe_previous(defect: Defect) -> ChangeRow:
 
 
 class _Comparison:
-    def __init__(self, register: Register) -> None:
+    def __init__(self, register: Register, visible_ids: Mapping[str | None, Set[str]]) -> None:
+        self._visible_ids, self._surveyed_towers = set[str]().union(*visible_ids.values()), visible_ids.keys()
         self._register, self._proposer = register, LinkProposer(register)
         self.inspected_towers: dict[str | None, None] = {}
         self._unreviewed: dict[str | None, dict[str, str]] = defaultdict(dict)  # labels by tower and defect ID
@@ -67,6 +68,14 @@ class _Comparison:
             )
         return dict(change="new" if defect.tower and defect.tower in self.inspected_towers else "no_earlier_image")
 
+    def _describe_absence(self, defect_ids: list[str], has_pose: bool, coverage: str) -> ChangeRow:
+        """Without poses of both flights, nothing tells whether the spot was in view."""
+        if not self._visible_ids.isdisjoint(defect_ids):
+            return dict(change="not_seen_again", spot_in_view="yes")
+        if coverage == "inspected" and not has_pose:
+            return dict(change="not_seen_again", spot_in_view="unknown")
+        return dict(change="not_photographed" if coverage == "inspected" else coverage, spot_in_view="no")
+
     def compare_tower(self, name: str | None, coverage: str) -> Iterator[ChangeRow]:
         register = self._register
         defects = [defect for defect in register.list_tower_defects(name) if defect.status != "mistake"]
@@ -86,10 +95,7 @@ class _Comparison:
                 label=defect.label, defect_id=defect.id, state=state, **self._compare_defect(defect, unreviewed_labels)
             )
 
-        absence, current_ids = (
-            "not_seen_again" if coverage == "inspected" else coverage,
-            {defect.id for defect in current},
-        )
+        current_ids = {defect.id for defect in current}
         earlier = [
             defect
             for defect in defects
@@ -97,21 +103,26 @@ class _Comparison:
         ]
         for defect in earlier:
             is_proposed = any(self._proposer.is_candidate(later, defect) for later in current_by_label[defect.label])
-            yield dict(
-                change="possibly_seen_again" if is_proposed else absence,
-                label=defect.label,
-                **_describe_previous(defect),
-            )
+            has_pose = any("pose" in item.image for item in defect.observations) and name in self._surveyed_towers
+            absence = self._describe_absence(defect.member_ids, has_pose, coverage)
+            fields = dict(change="possibly_seen_again") if is_proposed else absence
+            yield dict(**fields, label=defect.label, **_describe_previous(defect))
         for defect_id, label in unreviewed.items():
             if not current_by_label[label]:
-                yield dict(change=absence, label=label, previous_defect_id=defect_id, previous_state="unreviewed")
+                absence = self._describe_absence([defect_id], name in self._surveyed_towers, coverage)
+                yield dict(**absence, label=label, previous_defect_id=defect_id, previous_state="unreviewed")
         if name and name in self.inspected_towers and coverage != "inspected" and not earlier and not unreviewed:
             yield dict(change=coverage)
 
 
-def compare_flights(register: Register, coverages: Mapping[str | None, str]) -> list[ChangeRow]:
-    """Return the rows of changes.csv: for the towers in ``coverages``, and then for the other earlier towers."""
-    comparison = _Comparison(register)
+def compare_flights(
+    register: Register, coverages: Mapping[str | None, str], visible_ids: Mapping[str | None, Set[str]]
+) -> list[ChangeRow]:
+    """Return the rows of changes.csv: for the towers in ``coverages``, and then for the other earlier towers.
+
+    ``visible_ids`` has, for each tower with poses, the earlier defects whose location its images show.
+    """
+    comparison = _Comparison(register, visible_ids)
     return [
         dict(tower=name, **row)
         for name in {**coverages, **comparison.inspected_towers}

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
 from ..io.tables import escape_formula
+from ..store.register import Register
 from ..structures.results import InspectionResult
-from .summary import ReportContents, list_active_boxes
+from .placement_text import POSITION_COLUMNS, create_position_fields
+from .summary import ReportContents, get_box_tower, list_active_boxes
 
 _LOCATION_COLUMNS = ("path", "frame", "time_s", "tower", "tower_distance_m", "latitude", "longitude")
 # Later columns follow those of version 1, so that a spreadsheet that refers to those by position keeps working.
@@ -65,11 +67,15 @@ def write_images_csv(contents: ReportContents, file: TextIO) -> None:
     write_csv(file, columns + list_tower_columns(contents.summary), rows)
 
 
-def _iterate_defect_rows(result: InspectionResult) -> Iterator[dict[str, Any]]:
-    image_fields = result | flatten_tower_attributes(result.get("tower_attributes", {}))
+def _iterate_defect_rows(register: Register, result: InspectionResult) -> Iterator[dict[str, Any]]:
     for box in result["review"]["boxes"]:
         if box["role"] == "defect":
-            row = image_fields | box | dict(zip(_CORNER_COLUMNS, box["xyxy"], strict=True))
+            defect, name = register.get_defect(box), get_box_tower(register, result, box)
+            row = result | box | dict(zip(_CORNER_COLUMNS, box["xyxy"], strict=True)) | create_position_fields(defect)
+            row |= flatten_tower_attributes(dict(register.towers.towers[name].attributes) if name else {})
+            row |= dict(tower=name, tower_distance_m=None) if name != result["tower"] else {}
+            if association := defect.association:
+                row.update(view_count=association["view_count"], all_views_score=association["score"])
             threshold = result["thresholds"].get(box["label"])
             yield row | dict(confidence=box["score"], threshold=threshold, insulator=box["insulator_number"])
 
@@ -78,12 +84,13 @@ def write_defects_csv(contents: ReportContents, file: TextIO) -> None:
     """Write defects.csv, with a row for each defect box. ``insulator`` and ``number`` are as the page shows them."""
     columns = [*_LOCATION_COLUMNS, "label", "confidence", *_CORNER_COLUMNS, "insulator", "crop", "model_sha256"]
     columns += ["threshold", *_CAPTURE_COLUMNS, "state", "defect_id", "number"]
-    rows = (row for result in contents.results for row in _iterate_defect_rows(result))
+    columns += [*POSITION_COLUMNS, "view_count", "all_views_score"]
+    rows = (row for result in contents.results for row in _iterate_defect_rows(contents.register, result))
     write_csv(file, columns + list_tower_columns(contents.summary), rows)
 
 
 def write_changes_csv(contents: ReportContents, file: TextIO) -> None:
     """Write changes.csv, with a row for each defect of either flight and each tower that was not inspected again."""
     columns = ["tower", "change", "label", "defect_id", "state"]
-    columns += ["previous_defect_id", "previous_state", "previous_priority", "previous_comment"]
+    columns += ["previous_defect_id", "previous_state", "previous_priority", "previous_comment", "spot_in_view"]
     write_csv(file, columns, contents.changes)

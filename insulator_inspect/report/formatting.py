@@ -142,6 +142,11 @@ def format_progress_lines(review: dict[str, int]) -> list[str]:
 def format_review_lines(summary: dict[str, Any]) -> list[str]:
     """State the progress of the review, and the totals of a comparison."""
     lines = format_progress_lines(summary["review"])
+    if (counts := summary["geometry"])["poses_from_images"] or counts["poses_from_tags"]:
+        lines.append(
+            f"Located in 3D: {counts['located_by_images']:,} with poses refined from the images, "
+            f"{counts['located_by_tags']:,} with the aircraft's tags alone. Not located: {counts['not_located']:,}."
+        )
     if moves := list(map(_describe_move, summary.get("moved_defects", ()))):
         lines.append(f"Confirmed defects that the last inspection moved ({len(moves):,}): {_format_names(moves)}.")
     if "previous" in summary:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TextIO
 from ..structures.defects import PRIORITIES, Defect
 from .csv_files import flatten_tower_attributes, list_tower_columns, write_csv
 from .gis import Feature, write_geojson, write_kml
+from .placement_text import PLACEMENT_COLUMNS, POSITION_COLUMNS, create_placement_fields, create_position_fields
 from .summary import ReportContents
 
 _COLUMNS = (
@@ -27,9 +28,12 @@ _REGISTER_COLUMNS = (
         "latitude",
         "longitude",
     ),
-    *("path", "frame", "capture_time", *_HISTORY_COLUMNS),
+    *("path", "frame", "capture_time", *_HISTORY_COLUMNS, *POSITION_COLUMNS),
 )
-_DESCRIPTION = "Open defects only. Each point is the tower's position, or that of the first image of a site."
+_DESCRIPTION = (
+    "Open defects only. A point is the defect's own position where it has defect_latitude, "
+    "and otherwise the tower's, or that of the first image of a site."
+)
 _PRIORITY_COLORS = dict(high="#b3261e", medium="#e08600", low="#14539a", none="#586374")
 
 
@@ -60,6 +64,9 @@ def _create_row(contents: ReportContents, defect: Defect) -> dict[str, Any]:
         last_seen_flight=register.get_last_flight(defect).name,
     )
     row.update(merged_ids=" ".join(defect.member_ids[1:]), question=contents.questions.get(defect.id))
+    row.update(create_position_fields(defect))
+    if placement := contents.placements.get(defect.id):
+        row.update(create_placement_fields(placement, register.grading_rule.name))
     if defect.tower:
         tower = register.towers.towers[defect.tower]
         row.update(latitude=tower.latitude, longitude=tower.longitude, position_of="tower" if tower.listed else "site")
@@ -72,13 +79,23 @@ def _rank_defect(defect: Defect) -> tuple[Any, ...]:
     return (*PRIORITIES, None).index(defect.priority), image["path"], image.get("frame", 0), box["number"], defect.id
 
 
+def _sort_by_string(contents: ReportContents, defects: list[Defect]) -> list[Defect]:
+    """Keep the defects of one string together, and order the strings by their most urgent defect."""
+    placements, strings = contents.placements, dict[str, list[Defect]]()
+    for defect in sorted(
+        defects, key=lambda defect: _rank_defect(defect._replace(priority=placements[defect.id].priority))
+    ):
+        strings.setdefault(placements[defect.id].string, []).append(defect)
+    return [defect for members in strings.values() for defect in members]
+
+
 def iterate_tower_repairs(contents: ReportContents) -> Iterator[TowerRepairs]:
     """Yield each tower that has an open defect, the most urgent first."""
     changes = {row.get("defect_id") or row.get("previous_defect_id"): row for row in contents.changes}
     for tower in [*contents.summary["towers"], None]:
         defects = list(contents.register.list_tower_defects(tower and tower["name"]))
         unreviewed_count = sum(defect.status == "unreviewed" for defect in defects)
-        open_defects = sorted((defect for defect in defects if defect.status == "open"), key=_rank_defect)
+        open_defects = _sort_by_string(contents, [defect for defect in defects if defect.status == "open"])
         repairs = [(defect, _create_row(contents, defect)) for defect in open_defects]
         for defect, row in repairs:
             row.update(unreviewed_at_tower=unreviewed_count)
@@ -96,14 +113,23 @@ def _iterate_features(contents: ReportContents) -> Iterator[Feature]:
     for row in _iterate_rows(contents):
         name = " ".join(filter(None, (row["tower"], row["label"], row["defect_id"])))
         coordinates = None if row["latitude"] is None else (row["longitude"], row["latitude"])
-        yield Feature(name, row["priority"] or "none", coordinates, row)
+        if row["defect_latitude"] is not None:
+            coordinates = row["defect_longitude"], row["defect_latitude"]
+        yield Feature(name, row["priority"] or row["suggested_priority"] or "none", coordinates, row)
 
 
 def write_repairs_csv(contents: ReportContents, file: TextIO) -> None:
     """Write repairs.csv."""
     write_csv(
         file,
-        [*_COLUMNS, *_COMPARISON_COLUMNS, *_HISTORY_COLUMNS, *list_tower_columns(contents.summary)],
+        [
+            *_COLUMNS,
+            *_COMPARISON_COLUMNS,
+            *_HISTORY_COLUMNS,
+            *POSITION_COLUMNS,
+            *PLACEMENT_COLUMNS,
+            *list_tower_columns(contents.summary),
+        ],
         _iterate_rows(contents),
     )
 

@@ -2,13 +2,14 @@
 
 import pickle
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from itertools import batched
 from typing import IO, Any, NamedTuple
 
 from ..pipeline.importing import describe_import
 from ..store.database import Store, find_duplicates
+from ..store.placements import Placement
 from ..store.questions import QuestionKind, list_question_items
 from ..store.register import Register
 from ..structures.results import (
@@ -46,11 +47,19 @@ class ReportContents(NamedTuple):
     summary: dict[str, Any]
     changes: list[ChangeRow]
     questions: Mapping[str, QuestionKind]
+    placements: Mapping[str, Placement]  # of the open defects
+    read_thumbnail: Callable[[str], bytes | None]
 
 
 def list_active_boxes(result: InspectionResult, role: str) -> list[ReviewedBox]:
     """Return the boxes of one role that have not been dismissed."""
     return [box for box in result["review"]["boxes"] if box["role"] == role and box["state"] != "dismissed"]
+
+
+def get_box_tower(register: Register, result: InspectionResult, box: ReviewedBox) -> str | None:
+    """Return the tower of a defect box: the nearest one if the defect is located, and otherwise its image's."""
+    defect = register.get_defect(box)
+    return defect.tower if defect.position else result["tower"]
 
 
 class _TowerTotals:
@@ -59,8 +68,12 @@ class _TowerTotals:
     def __init__(self) -> None:
         self.counts, self.max_label_counts, self.highest_score = Counter[str](), Counter[str](), 0.0
 
-    def add_image(self, status: str, defects: list[ReviewedBox]) -> None:
-        self.counts.update({"photos": 1, "defects": len(defects), status: 1})
+    def add_image(self, status: str) -> None:
+        self.counts.update({"photos": 1, status: 1})
+
+    def add_defects(self, defects: list[ReviewedBox]) -> None:
+        """Count the boxes of one image."""
+        self.counts["defects"] += len(defects)
         if unreviewed := [box for box in defects if box["state"] == "unreviewed" and box["is_counted"]]:
             self.max_label_counts |= Counter(box["label"] for box in unreviewed)
             self.highest_score = max(self.highest_score, *(box["score"] or 0 for box in unreviewed))
@@ -117,6 +130,18 @@ def summarize_review(register: Register) -> dict[str, int]:
     )
 
 
+def _summarize_geometry(register: Register, pose_counts: Counter[str]) -> dict[str, int]:
+    defects = (defect for defect in register.defects.values() if defect.status in ("open", "unreviewed"))
+    sources = Counter(defect.position.source if defect.position else None for defect in defects)
+    return dict(
+        poses_from_images=pose_counts["images"],
+        poses_from_tags=pose_counts["tags"],
+        located_by_images=sources["images"],
+        located_by_tags=sources["tags"],
+        not_located=sources[None],
+    )
+
+
 def compute_summary(
     store: Store, register: Register, results: Iterable[InspectionResult]
 ) -> tuple[dict[str, Any], list[ChangeRow]]:
@@ -125,11 +150,18 @@ def compute_summary(
     statuses, totals = Counter[str](), Counter[str]()
     box_counts = Counter({name: 0 for name, role in register.roles.items() if role == "defect"})
     tower_totals: dict[str | None, _TowerTotals] = defaultdict(_TowerTotals)
+    visible_ids, pose_counts = defaultdict[str | None, set[str]](set), Counter[str]()
     for result in results:
         status, defects = result["review"]["status"], list_active_boxes(result, "defect")
         statuses[status] += 1
         box_counts.update(box["label"] for box in defects)
-        tower_totals[result["tower"]].add_image(status, defects)
+        tower_totals[result["tower"]].add_image(status)
+        names = [get_box_tower(register, result, box) for box in defects]
+        for name in set(names):
+            tower_totals[name].add_defects([box for box, other in zip(defects, names, strict=True) if other == name])
+        if "pose" in result:
+            visible_ids[result["tower"]].update(result["visible_defect_ids"])
+            pose_counts[result["pose"]["source"]] += 1
         totals["other_settings"] += not get_settings(run, "time_s" in result).items() <= result.items()
         totals["fully_checked"] += result["review"]["is_fully_checked"]
         totals["unidentified"] += "preview" in result and not result.get("content_id")
@@ -151,12 +183,14 @@ def compute_summary(
         no_position_count=tower_totals[None].counts["photos"],
         unidentified_count=totals["unidentified"],
         review=dict(summarize_review(register), fully_checked_count=totals["fully_checked"]),
+        geometry=_summarize_geometry(register, pose_counts),
+        grading_rule=register.grading_rule.name,
         imports=list(map(describe_import, register.imports)),
         towers=towers,
     )
     changes = []
     if names := list_earlier_flight_names(register):
         coverages = {tower["name"]: tower["coverage"] for tower in towers} | {None: tower_totals[None].coverage}
-        changes = compare_flights(register, coverages)
+        changes = compare_flights(register, coverages, visible_ids)
         summary["previous"] = dict(flight=", ".join(names), changes=Counter(row["change"] for row in changes))
     return summary, changes

@@ -1,10 +1,15 @@
-"""work_orders.html: a printable order for each tower that has an open defect."""
+"""work_orders.html: a printable order for each tower that has an open defect. It embeds its images."""
 
+from base64 import b64encode
 from collections.abc import Sequence
+from itertools import groupby
 from string.templatelib import Template
 from typing import Any, TextIO
 from urllib.parse import quote
 
+from ..geometry.cameras import LocalFrame
+from ..pipeline.crops import locate_string_crop
+from ..store.placements import get_insulator_xyxy, name_bearing
 from ..structures.defects import Defect
 from ..structures.results import get_image_size
 from .formatting import (
@@ -17,8 +22,10 @@ from .formatting import (
     format_review_lines,
 )
 from .markup import read_asset, render_html
+from .placement_text import describe_disc, describe_grade, describe_position, describe_string
 from .repair_list import TowerRepairs, iterate_tower_repairs
 from .summary import ReportContents
+from .tower_plan import Offset, render_tower_plan
 
 _NO_TOWER_TITLE = "Images without a position"
 
@@ -39,32 +46,78 @@ def _describe_question(defect: Defect, row: dict[str, Any]) -> str:
     return f"To be checked by a reviewer. {text}."
 
 
-def _render_repair(defect: Defect, row: dict[str, Any]) -> Template:
-    _, image, box, _ = defect.observations[0]
+def _render_figures(contents: ReportContents, defect: Defect, other_offsets_m: Sequence[Offset]) -> list[Template]:
+    """Return the plan, the whole string, the defect, and the overview of the string's image."""
+    placement, (_, best_image, best_box, _) = contents.placements[defect.id], defect.observations[0]
+    _, image, box, _ = placement.view
+    figures, direction, camera_offset_m = [], "", None
+    if pose := image.get("pose"):
+        direction = f", looking {name_bearing(pose['yaw_deg'])} ({pose['yaw_deg']:.0f}°)"
+    if defect.position and placement.offset_m:
+        if pose:
+            east_m, north_m = LocalFrame(*defect.position[:2]).convert_to_meters(pose["latitude"], pose["longitude"])
+            camera_offset_m = placement.offset_m[0] + east_m, placement.offset_m[1] + north_m
+        plan = render_tower_plan(placement.offset_m, other_offsets_m, camera_offset_m)
+        figures.append(
+            t"<figure>{plan}<figcaption>Red: this defect. Arrow: the overview's line of sight</figcaption></figure>"
+        )
+    views = []
+    if "preview" in image:
+        caption = f"Overview{direction}: {format_image_name(image)}"
+        views.append((image["preview"], (0, 0, *get_image_size(image)), box["xyxy"], "overview", caption))
+        if get_insulator_xyxy(placement.view):
+            views.append(
+                (*locate_string_crop(placement.view), box["xyxy"], "string", "The insulator, in the same image")
+            )
+    if "crop" in best_box:
+        views.append((best_box["crop"], best_box["crop_xyxy"], best_box["xyxy"], "crop", "The defect"))
+    for name, window, xyxy, kind, caption in views:
+        if data := contents.read_thumbnail(name):
+            thumbnail = _render_thumbnail(f"data:image/jpeg;base64,{b64encode(data).decode()}", window, xyxy, kind)
+            figures.append(t"<figure>{thumbnail}<figcaption>{caption}</figcaption></figure>")
+    return figures
+
+
+def _render_repair(
+    contents: ReportContents, defect: Defect, row: dict[str, Any], offsets_m: Sequence[Offset]
+) -> Template:
+    placement = contents.placements[defect.id]
     history_fields: list[Any] = [
         f"Last seen {f'on {row["last_seen"][:10]} ' if row['last_seen'] else ''}in flight {row['last_seen_flight']}",
         row.get("change") not in (None, "possibly_seen_before") and CHANGE_TITLES[row["change"]],
         row["observations"] > 1 and f"seen in {row['observations']} images",
     ]
     caption_fields: list[Any] = [
-        format_image_name(image),
+        format_image_name(defect.observations[0].image),
         row["capture_time"] and row["capture_time"][:19].replace("T", " "),
         row["insulator"] and f"insulator {row['insulator']} in this image",
     ]
     warning = t'<p class="alert">{_describe_question(defect, row)}</p>' if row["question"] else None
-    crop = _render_thumbnail(box["crop"], box["crop_xyxy"], box["xyxy"], "crop") if "crop" in box else None
-    overview = None
-    if "preview" in image:
-        overview = _render_thumbnail(image["preview"], (0, 0, *get_image_size(image)), box["xyxy"], "overview")
+    priority = defect.priority or (f"{placement.priority} (suggested)" if placement.priority else "not set")
+    notes = describe_position(defect), describe_grade(placement, contents.register.grading_rule.name)
     return t"""<tr><td><article>
-      <h3>{defect.id} · {defect.label} <span class="priority {defect.priority}">Priority: {defect.priority or "not set"}
+      <h3>{defect.id} · {defect.label} <span class="priority {placement.priority}">Priority: {priority}
       </span></h3>
+      <p><b>{describe_string(defect, placement)}. {describe_disc(placement)}.</b></p>
+      <p class="quiet">{" ".join(filter(None, notes))}</p>
       <p class="quiet">{" · ".join(filter(None, history_fields))}</p>{warning}
       <p class="comment">{defect.comment}</p>
-      <div class="thumbnails">{crop}{overview}</div>
+      <div class="thumbnails">{_render_figures(contents, defect, offsets_m)}</div>
       <p class="quiet">{" · ".join(filter(None, caption_fields))}</p>
       <p class="signature"><span>☐ Repaired</span><span>By</span><span>Date</span></p>
     </article></td></tr>"""
+
+
+def _render_repairs(contents: ReportContents, order: TowerRepairs) -> list[Template]:
+    offsets_m, rows = list(filter(None, (contents.placements[defect.id].offset_m for defect, _ in order.repairs))), []
+    for _, group in groupby(order.repairs, key=lambda repair: repair[1]["string"]):
+        if len(repairs := list(group)) > 1:
+            noun = "string" if contents.placements[repairs[0][0].id].is_single_string else "insulator"
+            rows.append(
+                t'<tr class="group"><td><p class="alert">The next {len(repairs)} defects are on one {noun}.</p></td></tr>'
+            )
+        rows += [_render_repair(contents, defect, row, offsets_m) for defect, row in repairs]
+    return rows
 
 
 def _get_title(order: TowerRepairs) -> str:
@@ -75,8 +128,8 @@ def _get_anchor(order: TowerRepairs) -> str:
     return f"tower-{quote(order.tower['name'], safe='')}" if order.tower else "no-position"
 
 
-def _render_order(order: TowerRepairs, summary: dict[str, Any]) -> Template:
-    caption_fields, warnings = [], []
+def _render_order(contents: ReportContents, order: TowerRepairs) -> Template:
+    summary, caption_fields, warnings = contents.summary, [], []
     if tower := order.tower:
         origin = "" if tower["listed"] else ", where its first image was taken"
         caption_fields.append(f"{tower['latitude']:.6f}, {tower['longitude']:.6f} (WGS 84{origin})")
@@ -89,7 +142,7 @@ def _render_order(order: TowerRepairs, summary: dict[str, Any]) -> Template:
       <thead><tr><th><h2>Work order: {_get_title(order)}</h2><p>{" · ".join(caption_fields)}</p></th></tr></thead>
       <tbody><tr><td>{[t'<p class="alert">{warning}</p>' for warning in warnings]}
         <p class="quiet">Issued {summary["written"][:10]}. {describe_model_scope(summary["model"])}</p></td></tr>
-      {[_render_repair(defect, row) for defect, row in order.repairs]}</tbody>
+      {_render_repairs(contents, order)}</tbody>
     </table></section>\n"""
 
 
@@ -98,10 +151,10 @@ def write_work_orders(contents: ReportContents, file: TextIO) -> None:
     summary, orders = contents.summary, list(iterate_tower_repairs(contents))
     links = [t' <a href="#{_get_anchor(order)}">{_get_title(order)} ({len(order.repairs)})</a>' for order in orders]
     index = t"""<h1>Work orders: {summary["flight"]}</h1><p>{" ".join(format_review_lines(summary))}</p>
-      <p><a href="report.html">Report</a> <a href="#">All towers</a>{links}</p>"""
+      <p><a href="#">All towers</a>{links}</p>"""
     file.write(read_asset("work_orders_head.html"))
     file.write(render_html(t"<nav>{index}</nav>\n"))
     for order in orders:
-        file.write(render_html(_render_order(order, summary)))
+        file.write(render_html(_render_order(contents, order)))
     if not orders:
         file.write('<p class="alert">No defect is open. Detections are confirmed with insulator-review.</p>\n')

@@ -11,6 +11,7 @@ from ..pipeline.output_files import claim_outputs, delete_outputs, has_file, ren
 from ..store.database import Store
 from ..store.migrations.files import REPLACED_FILES, RESULTS_NAME, SUMMARY_NAME
 from ..store.opening import EVENTS_NAME, format_event, save_captures
+from ..store.placements import Placement, compute_placements
 from ..store.questions import find_questions
 from ..store.register import Register
 from ..structures.results import is_thumbnail_name, list_thumbnail_names
@@ -18,6 +19,7 @@ from ..utils.files import write_json, write_text_atomically
 from ..utils.manifest import record_outputs
 from . import csv_files, gis, repair_list
 from .page import write_page
+from .revisits import write_revisit_csv
 from .summary import ReportContents, ResultSpool, compute_summary
 from .work_orders import write_work_orders
 
@@ -44,6 +46,7 @@ _WRITERS: dict[str, Callable[[ReportContents, TextIO], None]] = {
     "repairs.geojson": repair_list.write_repairs_geojson,
     "repairs.kml": repair_list.write_repairs_kml,
     "register.csv": repair_list.write_register_csv,
+    "revisit.csv": write_revisit_csv,
     "work_orders.html": write_work_orders,
 }
 REPORT_FILES = (SUMMARY_NAME, *_WRITERS)
@@ -68,6 +71,15 @@ def _list_used_thumbnails(store: Store, contents: ReportContents) -> set[str]:
     return names
 
 
+def _place_open_defects(register: Register) -> dict[str, Placement]:
+    placements: dict[str, Placement] = {}
+    for name in (*register.towers.towers, None):
+        placements |= compute_placements(
+            register, [item for item in register.list_tower_defects(name) if item.status == "open"]
+        )
+    return placements
+
+
 def write_report(store: Store, locator: SourceLocator) -> dict[str, Any]:
     """Write every export, delete the files that the report no longer uses, and return the contents of summary.json.
 
@@ -76,11 +88,14 @@ def write_report(store: Store, locator: SourceLocator) -> dict[str, Any]:
     claim_outputs(store, REPORT_FILES)
     register = Register(store)
     save_captures(store, register)
-    update_crops(store, register, locator)
+    placements = _place_open_defects(register)
+    update_crops(store, register, locator, [placement.view for placement in placements.values()])
     with tempfile.TemporaryFile() as spool_file:
         results = ResultSpool(spool_file, register.iterate_results(store))
         summary, changes = compute_summary(store, register, results)
-        contents = ReportContents(register, results, summary, changes, find_questions(register))
+        contents = ReportContents(
+            register, results, summary, changes, find_questions(register), placements, store.read_thumbnail
+        )
         writers = _WRITERS | ({CHANGES_NAME: csv_files.write_changes_csv} if "previous" in summary else {})
         summary["output_files"] = [SUMMARY_NAME, *writers]
         claim_outputs(store, writers)

@@ -42,8 +42,11 @@ def is_same_box(observation: Observation, image_key: str, box: ReviewedBox) -> b
 
 
 def list_track(defect: Defect, observation: Observation) -> list[Observation]:
-    """Return the other observations of ``defect`` that are frames of the same track as ``observation``."""
+    """Return the other observations of ``defect`` in the track of ``observation``, or associated with it."""
     image_key, image, box, _ = observation
+    if defect.association and observation.is_current:
+        others = (other for other in defect.observations if not is_same_box(other, image_key, box))
+        return [other for other in others if other.box["defect_id"] == box["defect_id"] and other.is_current]
     file_id = image.get("content_id") or image["path"]
     return [
         other
@@ -96,11 +99,17 @@ def _iterate_followers(defect: Defect, observation: Observation) -> Iterator[Obs
             yield other
 
 
-def _decide_defect_box(session: ReviewSession, observation: Observation, state: State, label: str | None) -> Values:
-    """Set a box's state, which applies to its track in a video, and its class, which applies to its whole defect."""
+def _decide_defect_box(
+    session: ReviewSession, observation: Observation, state: State, label: str | None, shows_other_images: bool = True
+) -> Values:
+    """Set a box's state, which applies to its track and its associated boxes, and the class of its whole defect."""
     image_key, _, box, _ = observation
     defect = session.register.get_defect(box)
-    followers = {(item.image_key, item.box["id"]) for item in _iterate_followers(defect, observation)}
+    followers = {
+        (item.image_key, item.box["id"])
+        for item in _iterate_followers(defect, observation)
+        if shows_other_images or ("frame" in item.image and item.image["path"] == observation.image["path"])
+    }
     others = [item for item in defect.observations if not is_same_box(item, image_key, box)]
     remaining = [
         item
@@ -163,7 +172,9 @@ class DecideBox(BoxOperation):
         if box["role"] == "defect" and (self.state != "confirmed" or role != "defect"):
             _get_current_image(session, self.image_key)
             defect = session.register.get_defect(box)
-            if defect.status == "repaired":  # it was a true defect, and must not become a hard negative
+            if (
+                defect.status == "repaired" and box["state"] != "unreviewed"
+            ):  # it was a true defect, and must not become a hard negative
                 raise InputError(f"{defect.id} is recorded as repaired. Reopen it first.")
         if box["role"] == "defect" and session.register.get_defect(box).status == "mistake":
             raise InputError("This defect is closed as a mistake. Reopen it first.")
@@ -224,7 +235,9 @@ class DismissRemaining(Operation):
         values: Values = {}
         for box in session.register.boxes.list_boxes(self.image_key):
             if box["role"] == "defect" and box["state"] == "unreviewed":
-                values |= _decide_defect_box(session, Observation(self.image_key, image, box, True), "dismissed", None)
+                values |= _decide_defect_box(
+                    session, Observation(self.image_key, image, box, True), "dismissed", None, shows_other_images=False
+                )
         if not values:
             raise InputError("This image has no unreviewed defect detection.")
         return values

@@ -1,6 +1,7 @@
 """The operations on a whole defect, which is addressed by one of its boxes."""
 
 import datetime
+from collections import ChainMap
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -24,20 +25,22 @@ from .session import ConflictError, ReviewSession
 type Text = Annotated[str, Field(max_length=MAX_TEXT_LENGTH)]
 
 
-def _store_box(session: ReviewSession, observation: Observation) -> Values:
+def store_box(session: ReviewSession, observation: Observation) -> Values:
     """Store a box that has no annotation yet, which makes its defect ID permanent."""
     image_key, _, box, _ = observation
     is_stored = box["id"] in session.register.boxes.annotations.get(image_key, {})
     return {} if is_stored or box["is_propagated"] else annotate_box(session, image_key, box)
 
 
-class _DefectOperation(BoxOperation):
+class DefectOperation(BoxOperation):
+    """A request about the defect of one box."""
+
     def _get_defect(self, session: ReviewSession) -> tuple[Observation, Defect]:
         observation = session.get_observation(self.image_key, self.box_id)
         return observation, session.register.get_defect(observation.box)
 
 
-class EditDefect(_DefectOperation):
+class EditDefect(DefectOperation):
     """Set the priority or the comment of a box's defect. A field that the request omits is unchanged."""
 
     type: Literal["edit"]
@@ -47,7 +50,7 @@ class EditDefect(_DefectOperation):
     def compute_values(self, session: ReviewSession) -> Values:
         """The values are stored under the ID of the whole defect."""
         observation, defect = self._get_defect(session)
-        values = _store_box(session, observation)
+        values = store_box(session, observation)
         if "priority" in self.model_fields_set:
             values["priority", defect.id] = self.priority
         if "comment" in self.model_fields_set:
@@ -55,7 +58,7 @@ class EditDefect(_DefectOperation):
         return values
 
 
-class MergeDefects(_DefectOperation):
+class MergeDefects(DefectOperation):
     """Confirm two boxes as observations of one defect, in one flight or in two."""
 
     type: Literal["merge"]
@@ -92,7 +95,7 @@ class MergeDefects(_DefectOperation):
         return values | {("merged_into", source.id): target.id}
 
 
-class DistinguishDefects(_DefectOperation):
+class DistinguishDefects(DefectOperation):
     """Record that a box's defect is none of some earlier defects."""
 
     type: Literal["distinguish"]
@@ -108,10 +111,10 @@ class DistinguishDefects(_DefectOperation):
         subjects = (get_pair_subject(defect.id, other_id) for other_id in self.other_defect_ids)
         values: Values = {("is_different", subject): True for subject in subjects}
         values["merged_into", defect.id] = None
-        return _store_box(session, observation) | values
+        return store_box(session, observation) | values
 
 
-class SplitObservation(_DefectOperation):
+class SplitObservation(DefectOperation):
     """Reverse the merge that brought a box into its defect or, if there was none, take a frame out of its track."""
 
     type: Literal["split"]
@@ -122,7 +125,9 @@ class SplitObservation(_DefectOperation):
         if not (others := [item for item in defect.observations if not is_same_box(item, image_key, box)]):
             raise InputError("This defect has only one observation.")
         if any(item.box["defect_id"] != box["defect_id"] for item in others):
-            return unlink_member(session, defect, box["defect_id"])
+            # Stored, so that geometry does not link the parts again.
+            stored = (store_box(session, item) for item in defect.observations if item.association and item.is_current)
+            return dict(ChainMap(unlink_member(session, defect, box["defect_id"]), *stored))
         # A decision that came from the track says nothing about a box that does not belong to it.
         fields: dict[str, Any] = dict(state="unreviewed" if box["is_propagated"] else box["state"], is_propagated=False)
         if image_key not in session.register.boxes.images:
@@ -136,7 +141,7 @@ class SplitObservation(_DefectOperation):
         return values
 
 
-class CloseDefect(_DefectOperation):
+class CloseDefect(DefectOperation):
     """Close a confirmed defect as repaired, or as a mistake."""
 
     type: Literal["close"]
@@ -153,7 +158,7 @@ class CloseDefect(_DefectOperation):
         return {("closure", defect.id): closure}
 
 
-class ReopenDefect(_DefectOperation):
+class ReopenDefect(DefectOperation):
     """Cancel a defect's closure."""
 
     type: Literal["reopen"]

@@ -26,6 +26,10 @@ def _describe_change(register: Register, change: Change, shows_corners: bool) ->
             return "reopened"
         case "merged_into":
             return f"{change.subject} merged into {value}" if value else f"{change.subject} is a separate defect"
+        case "placement" if value:
+            return ", ".join(
+                f"{key.replace('_', ' ')}: {'chosen' if key == 'view' else item}" for key, item in value.items()
+            )
         case "tower":
             return f"image moved to {value[0]}" if value else "image returned to the tower at its position"
     return f"{change.field}: {value or 'none'}"

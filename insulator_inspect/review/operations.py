@@ -6,9 +6,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from . import box_operations as boxes
 from . import defect_operations as defects
+from .placement import PlaceDefect
 from .session import ReviewSession
 
-_MERGED_FIELDS = ("priority", "comment", "closure")  # a defect's value combines those of its members
+_MERGED_FIELDS = ("priority", "comment", "closure", "placement")  # a defect's value combines those of its members
 
 
 class UndoOperation(BaseModel):
@@ -39,6 +40,7 @@ class OperationRequest(BaseModel):
         | defects.CloseDefect
         | defects.ReopenDefect
         | defects.SettleConflict
+        | PlaceDefect
         | UndoOperation,
         Field(discriminator="type"),
     ]

@@ -35,13 +35,20 @@ class MatchProposer:
     def rank_candidates(self, store: Store, defect: Defect, candidates: Sequence[Defect]) -> list[Observation]:
         """Return each candidate's observation that is most like ``defect``.
 
-        Confirmed candidates come first, then those of the same class, and each group is in order of similarity.
+        Those that geometry allows come first, then the confirmed ones, then those of the same class, and each group is
+        in order of similarity.
         """
         descriptors, ranked = self._describe_defect(store, defect), []
+        candidate_ids = set(defect.association["candidate_ids"] if defect.association else ())
         for candidate in candidates:
             similarities = compute_similarities(descriptors, self._describe_defect(store, candidate)).max(0)
             compared = candidate.observations[: len(similarities)]
             similarities[[item.box["state"] == "dismissed" or "preview" not in item.image for item in compared]] = -1
-            key = candidate.state != "confirmed", candidate.label != defect.label, -float(similarities.max())
+            key = (
+                candidate_ids.isdisjoint(candidate.member_ids),
+                candidate.state != "confirmed",
+                candidate.label != defect.label,
+                -float(similarities.max()),
+            )
             ranked.append((key, candidate.observations[int(similarities.argmax())]))
         return [observation for _, observation in sorted(ranked, key=lambda pair: pair[0])]

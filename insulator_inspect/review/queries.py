@@ -38,8 +38,11 @@ def _round_score(box: ReviewedBox) -> float | None:
     return None if box["score"] is None else round(box["score"], 2)
 
 
-def _rank_likelihood(box: ReviewedBox) -> tuple[bool, float]:
+def _rank_likelihood(session: ReviewSession, box: ReviewedBox) -> tuple[bool, float]:
+    """A defect with poses has its mean score over all the images that show its location."""
     is_off_insulator = box["state"] == "unreviewed" and not box.get("is_counted", True)
+    if box["role"] == "defect" and (association := session.register.get_defect(box).association):
+        return is_off_insulator, -association["score"]
     return is_off_insulator, -(1 if box["score"] is None else box["score"])
 
 
@@ -71,7 +74,7 @@ def list_queue(session: ReviewSession, query: QueueFilter) -> list[QueueItem]:
             for image_key, box in _iterate_detections(session, query)
             if query.state in ("", box["state"]) and ((score := _round_score(box)) is None or score >= query.min_score)
         ]
-        boxes.sort(key=lambda pair: _rank_likelihood(pair[1]))
+        boxes.sort(key=lambda pair: _rank_likelihood(session, pair[1]))
         return [(image_key, box["id"]) for image_key, box in boxes]
     if query.view == "register":
         defects = [
@@ -127,7 +130,9 @@ def describe_observation(session: ReviewSession, observation: Observation) -> di
 
 
 def _sample_observations(defect: Defect) -> list[Observation]:
-    return defect.observations[:: -(-len(defect.observations) // MAX_LISTED_OBSERVATIONS)]
+    """A decision covers the associated still images, so every one of those is shown."""
+    step = -(-len(defect.observations) // MAX_LISTED_OBSERVATIONS)
+    return [item for index, item in enumerate(defect.observations) if index % step == 0 or "frame" not in item.image]
 
 
 def describe_candidate(session: ReviewSession, observation: Observation) -> dict[str, Any]:
@@ -211,6 +216,6 @@ def list_merge_candidates(session: ReviewSession, defect: Defect) -> tuple[list[
         for other in register.list_tower_defects(defect.tower)
         if other.status in ("open", "repaired", "unreviewed") and other.id not in excluded_ids
     ]
-    others.sort(key=lambda other: (other.state != "confirmed", _rank_likelihood(other.observations[0].box)))
+    others.sort(key=lambda other: (other.state != "confirmed", _rank_likelihood(session, other.observations[0].box)))
     candidates = (other for other in others if not are_different(register, defect, other))
     return earlier, list(islice(candidates, MAX_MERGE_CANDIDATES))

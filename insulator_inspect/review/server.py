@@ -33,6 +33,7 @@ from ..structures.results import get_image_size, is_thumbnail_name
 from ..utils.errors import InputError, OperationFailedError, describe_error
 from . import queries
 from .operations import OperationRequest, perform_operation
+from .placement import describe_placement
 from .proposals import MatchProposer
 from .security import SameOriginMiddleware
 from .session import ConflictError, ReviewSession
@@ -152,6 +153,10 @@ class ReviewServer:
             ranked_groups = [self._proposer.rank_candidates(store, defect, group) for group in groups]
         return JSONResponse(self._call_locked(queries.describe_matches, *ranked_groups))
 
+    def _get_placement(self, request: Request) -> Response:
+        arguments = request.path_params["image_key"], request.path_params["box_id"]
+        return JSONResponse(self._call_locked(describe_placement, *arguments))
+
     def _get_defect(self, request: Request) -> Response:
         return JSONResponse(self._call_locked(queries.find_defect, request.query_params.get("id", "")))
 
@@ -193,6 +198,7 @@ class ReviewServer:
             Route("/api/images/{image_key}/source", self._get_source),
             Route("/api/images/{image_key}/boxes/{box_id}/crop", self._get_crop),
             Route("/api/images/{image_key}/boxes/{box_id}/matches", self._get_matches),
+            Route("/api/images/{image_key}/boxes/{box_id}/placement", self._get_placement),
             Route("/api/operations", self._post_operation, methods=["POST"]),
             Route("/api/export", self._post_export, methods=["POST"]),
             Route("/report/{name:path}", self._get_report_file),

@@ -8,6 +8,8 @@ from itertools import batched
 from pathlib import Path
 from typing import cast
 
+from ..io.grading_rules import read_grading_rule
+from ..structures.grading import GradingRow, GradingRule
 from ..structures.results import (
     InspectionResult,
     Settings,
@@ -95,6 +97,21 @@ class Store(Connection):
             rows = ((*tower[:3], json.dumps(tower.attributes)) for tower in towers)
             self.run_for_rows("INSERT INTO towers VALUES (?, ?, ?, ?)", rows)
 
+    def read_grading_rule(self) -> GradingRule:
+        """Return the user's grading table, or else the default one."""
+        rows = self.run_query("SELECT * FROM grading_rule")
+        return (
+            GradingRule(rows[0][0], list(map(GradingRow._make, self.parse_json(rows[0][1]))))
+            if rows
+            else read_grading_rule()
+        )
+
+    def write_grading_rule(self, rule: GradingRule) -> None:
+        """Replace the grading table."""
+        self.run_query(
+            "REPLACE INTO grading_rule (rowid, name, rows) VALUES (1, ?, ?)", rule.name, json.dumps(rule.rows)
+        )
+
     def read_files(self) -> dict[str, FileRecord]:
         """Return the input files by name, in the order in which they were recorded."""
         rows = self.run_query("SELECT * FROM files ORDER BY rowid")
@@ -146,10 +163,13 @@ class Store(Connection):
         """Give a provisional result its content ID, unless another result has that ID."""
         self.run_query("UPDATE OR IGNORE results SET content_id = ? WHERE id = ?", content_id, result.id)
 
-    def _read_images_by_result(self, result_ids: Sequence[int], has_geometry: bool = False) -> dict[int, list[InspectionResult]]:
+    def _read_images_by_result(
+        self, result_ids: Sequence[int], has_geometry: bool = False
+    ) -> dict[int, list[InspectionResult]]:
         query = (
-"SELECT result_id, record, geometry FROM images"
-" WHERE result_id IN (SELECT value FROM json_each(?)) ORDER BY id")
+            "SELECT result_id, record, geometry FROM images"
+            " WHERE result_id IN (SELECT value FROM json_each(?)) ORDER BY id"
+        )
         rows, images = self.run_query(query, json.dumps(result_ids)), defaultdict(list)
         records = self.parse_json(f"[{','.join(row[1] for row in rows)}]")  # in one call, so that they share their keys
         for (result_id, _, geometry), record in zip(rows, records, strict=True):
@@ -218,7 +238,9 @@ class Store(Connection):
         names = sorted(files.keys() - find_duplicates(files, results).keys(), key=lambda name: name.split("/"))
         for batch in batched(names, _FILES_PER_READ, strict=False):
             batch_results = {name: results.get(files[name].content_id or "") for name in batch}
-            images = self._read_images_by_result([result.id for result in batch_results.values() if result], has_geometry)
+            images = self._read_images_by_result(
+                [result.id for result in batch_results.values() if result], has_geometry
+            )
             for name, result in batch_results.items():
                 content_id, size, _, error_result = files[name]
                 public_id = None if (content_id or "").startswith(PROVISIONAL_ID_PREFIX) else content_id

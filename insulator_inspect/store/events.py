@@ -13,7 +13,17 @@ from typing import Any, Literal, NamedTuple
 
 # docs/formats.md gives the subject and the value of each field.
 type Field = Literal[
-    "box", "fully_checked", "tower", "priority", "comment", "closure", "merged_into", "is_different", "import", "undo"
+    "box",
+    "fully_checked",
+    "tower",
+    "priority",
+    "comment",
+    "closure",
+    "merged_into",
+    "is_different",
+    "import",
+    "undo",
+    "placement",
 ]
 type Key = tuple[Field, str]  # a field and its subject
 type Values = dict[Key, Any]  # None clears a field

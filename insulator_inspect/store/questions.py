@@ -75,6 +75,8 @@ class LinkProposer:
         is_earlier = flights[other.flight_id] < flights[defect.flight_id]
         if other.closure and other.status == "repaired" and not is_earlier:
             is_earlier = any(is_captured_after(item, other.closure["date"], False) for item in defect.observations)
+        if (association := defect.association) and not set(other.member_ids).isdisjoint(association["excluded_ids"]):
+            return False
         is_unsettled = defect.status in ("open", "unreviewed")
         return is_unsettled and is_earlier and not are_different(self._register, defect, other)
 

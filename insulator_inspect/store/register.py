@@ -27,7 +27,13 @@ from .observations import ImageKeys, ObservationIndex
 from .resolution import resolve_boxes, resolve_status
 from .schema import Capture
 
-DEFECT_FIELDS: tuple[Field, ...] = ("priority", "comment", "closure", "merged_into")  # their subjects are defect IDs
+DEFECT_FIELDS: tuple[Field, ...] = (
+    "priority",
+    "comment",
+    "closure",
+    "merged_into",
+    "placement",
+)  # their subjects are defect IDs
 _OMITTED_KEYS = ("tower", "tower_distance_m", "tracks", "thresholds")  # from a capture
 
 
@@ -90,6 +96,7 @@ class Register:
     def __init__(self, store: Store, keeps_all_images: bool = False) -> None:
         self.flight, self.log, self.captures = store.read_flight(), EventLog(store.read_events()), store.read_captures()
         self.roles: dict[str, str] = self.flight.run["model"]["roles"]
+        self.grading_rule = store.read_grading_rule()
         self.imports = self.log.list_imports()
         self.previous_imports = [entry for entry in self.imports if is_previous_flight(entry, self.flight.id)]
         self.earlier_event_ids = self.log.find_reachable_ids(

@@ -26,6 +26,7 @@ CREATE TABLE flight (
 CREATE TABLE towers (
     name TEXT PRIMARY KEY, latitude REAL NOT NULL, longitude REAL NOT NULL, attributes TEXT NOT NULL
 ) STRICT;
+CREATE TABLE grading_rule (name TEXT NOT NULL, rows TEXT NOT NULL) STRICT;
 CREATE TABLE files (name TEXT PRIMARY KEY, content_id TEXT, size INTEGER, fingerprint TEXT, error_result TEXT) STRICT;
 
 -- Derived from the files

@@ -4,6 +4,7 @@ import { BitmapCache, fetchBitmap } from "./bitmaps.js";
 import { compareDefects } from "./comparison.js";
 import { attachGestures } from "./gestures.js";
 import * as panel from "./panel.js";
+import { parseCorrections, renderPlacement } from "./placement.js";
 import { Viewer } from "./viewer.js";
 
 const { getElement } = panel;
@@ -117,6 +118,7 @@ function displayImage(image, boxId, movesView) {
   panel.renderSelection(image, box, openObservation);
   panel.renderConflicts(image?.conflicts ?? [], settleConflict);
   if (box?.defect_id !== previousDefectId) getElement("close-form").elements.note.value = "";
+  renderPlacement(image, box);
   loadProposals(image, box);
 }
 
@@ -380,6 +382,8 @@ function addFormHandlers() {
   addSubmitHandler("close-form", (fields, button) => closeDefect({ ...fields, reason: button.value }));
   addSubmitHandler("merge-form", fields => enqueueForSelection(async () =>
     askAboutCandidates([await fetchJson(`api/defect?${new URLSearchParams({ id: fields.defect_id })}`)])));
+  addSubmitHandler("placement-form", fields => enqueueForSelection((image, box) =>
+    saveOperation(image, { type: "place", box_id: box.id, corrections: parseCorrections(fields) }, "string and disc")));
   addSubmitHandler("tower-form", ({ tower }) => enqueueForSelection(image =>
     saveOperation(image, { type: "assign", tower: tower.trim() || null }, `image moved to ${tower.trim() || "the tower at its position"}`)));
 }

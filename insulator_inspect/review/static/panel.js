@@ -84,7 +84,7 @@ export function renderSelection(image, box, onOpen) {
   getElement("selection").hidden = !box;
   if (!box) return;
   const location = box.insulator_number ? `on insulator ${box.insulator_number}` : box.role === "defect" && "insulator not found";
-  const state = box.status === "mistake" ? "closed as a mistake" : box.state + (box.is_propagated ? " in another frame" : "");
+  const state = box.status === "mistake" ? "closed as a mistake" : box.state + (box.is_propagated ? " in another view" : "");
   const captionFields = image.width ? [state, formatBoxScore(box), location] : [state];
   if (!image.is_current && box.last_seen) captionFields.push(`last seen ${box.last_seen.slice(0, 10)}`);
   getElement("box-title").className = box.state;
