@@ -35,10 +35,10 @@ def _compute_log_odds(offsets_m: np.ndarray, covariances: np.ndarray) -> tuple[n
 def _list_candidates(bundle: RayBundle, clusters: Sequence[Cluster], conflicts: np.ndarray) -> _Candidates | None:
     sightings, covariance = bundle.sightings, bundle.covariance.reshape(bundle.cameras.size, -1)
     is_located = np.array([compute_parallax(bundle.rays[cluster]) > MIN_PARALLAX for cluster in clusters])
-    ranks = np.lexsort((list(map(len, clusters)), is_located)).argsort()
+    ranks = np.lexsort(np.array([list(map(len, clusters)), is_located])).argsort()
     ray_indices = np.array([max(cluster, key=lambda index: sightings.sizes[index]) for cluster in clusters])
     rows = []
-    for index in np.flatnonzero(is_located):
+    for index in np.flatnonzero(is_located).tolist():
         others = np.flatnonzero(~conflicts[index] & (ranks < ranks[index]))
         point, point_by_camera, point_covariance = bundle.linearize_point(clusters[index])
         rays, own_ray = ray_indices[others], ray_indices[index]
@@ -90,7 +90,7 @@ def _grow_hypothesis(
 
 
 def match_across_views(bundle: RayBundle, clusters: Sequence[Cluster], conflicts: np.ndarray) -> list[tuple[int, int]]:
-    """Return the pairs of indices of ``clusters`` that are one object. (C, C) ``conflicts`` marks those that are not."""
+    """Return the pairs of indices of ``clusters`` that are one object, given the (C, C) mask of ``conflicts``."""
     if not (candidates := _list_candidates(bundle, clusters, conflicts)):
         return []
     located, others = candidates.pairs.T

@@ -97,7 +97,7 @@ class _Clustering:
             if len(members) > 1 and is_valid(cluster := self._join_clusters(members)):
                 self._is_free[members] = False
                 merged.append(cluster)
-        return merged + [self._clusters[index] for index in np.flatnonzero(self._is_free)]
+        return merged + [self._clusters[index] for index in np.flatnonzero(self._is_free).tolist()]
 
 
 def merge_tight_clusters(

@@ -91,12 +91,11 @@ class CameraPrior(NamedTuple):
 
 
 class Reconstruction(NamedTuple):
-    """(N, 8) cameras with their (N, 8, N, 8) covariance, the inlier ``tracks``, and their (P, 3) ``points``."""
+    """(N, 8) cameras with their (N, 8, N, 8) covariance, and the inlier ``tracks``."""
 
     cameras: np.ndarray
     covariance: np.ndarray
     tracks: Tracks
-    points: np.ndarray
 
 
 def _sum_by_label(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -187,13 +186,13 @@ def _select_inliers(cameras: np.ndarray, points: np.ndarray, tracks: Tracks) -> 
 
 def refine_cameras(prior: CameraPrior, cameras: np.ndarray, tracks: Tracks) -> Reconstruction:
     """Adjust (N, 8) ``cameras`` that are near the optimum to ``tracks`` that have few outliers."""
-    tracks, points, information = tracks.select(np.ones(len(tracks.labels), bool)), np.empty((0, 3)), np.zeros(1)
+    tracks, information = tracks.select(np.ones(len(tracks.labels), bool)), np.zeros(1)
     if len(tracks.labels):
         points = _triangulate_tracks(cameras, tracks, 1e-8)
         cameras, points = _minimize_cost(prior, cameras, points, tracks)
         information = _NormalEquations(cameras, points, tracks).compute_information()
     covariance = linalg.inv(information / COVARIANCE_INFLATION + prior.compute_precision(cameras))
-    return Reconstruction(cameras, covariance.reshape(*cameras.shape, *cameras.shape), tracks, points)
+    return Reconstruction(cameras, covariance.reshape(*cameras.shape, *cameras.shape), tracks)
 
 
 def adjust_bundle(prior: CameraPrior, cameras: np.ndarray, tracks: Tracks) -> Reconstruction:

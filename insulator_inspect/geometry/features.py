@@ -103,12 +103,12 @@ def match_features(first: Features, second: Features) -> np.ndarray:
     matches = np.column_stack([rows, columns])[is_mutual & is_distinct]
     if len(matches) < MIN_INLIERS:
         return no_matches
-    pixels = (
-        FEATURE_IMAGE_PX * features.points[indices]
-        for features, indices in zip((first, second), matches.T, strict=True)
+    first_px, second_px = (
+        FEATURE_IMAGE_PX * first.points[matches[:, 0]],
+        FEATURE_IMAGE_PX * second.points[matches[:, 1]],
     )
     threshold_px = FEATURE_IMAGE_PX * MAX_EPIPOLAR_ERROR
-    _, mask = cv2.findFundamentalMat(*pixels, cv2.USAC_DEFAULT, threshold_px, 0.999, 3000)
+    _, mask = cv2.findFundamentalMat(first_px, second_px, cv2.USAC_DEFAULT, threshold_px, 0.999, 3000)
     return no_matches if mask is None or mask.sum() < MIN_INLIERS else matches[mask.ravel() > 0]
 
 

@@ -19,7 +19,7 @@ class DiscPosition(NamedTuple):
     """A defect's discs in one image, counted from 1 at the first of the string's end points."""
 
     numbers: list[int]
-    count: int
+    disc_count: int
     end_points: list[list[float]]
 
 

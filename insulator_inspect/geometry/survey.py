@@ -7,14 +7,14 @@ import numpy as np
 from .association import compute_cluster_conflicts, merge_aligned_clusters, merge_loose_clusters, merge_tight_clusters
 from .bundle_adjustment import CameraPrior, Reconstruction, Tracks, refine_cameras
 from .cameras import CENTER, LOG_FOCAL, MIN_PARALLAX, compute_jacobians, compute_parallax, project_points
-from .intersection import MIN_OBJECT_DEPTH_M, Cluster, RayBundle, Sightings
+from .intersection import MIN_OBJECT_DEPTH_M, Cluster, RayBundle, Sightings, sample_cluster
 
 MIN_VISIBLE_SIZE_PX = 16
 MIN_LANDMARK_VIEWS = 3  # two rays to the centers of large boxes meet by chance too often
 MIN_WEAK_CLUSTER_VIEWS = 3
-MIN_INSULATOR_FRACTION = 1 / 3  # of the other views of a two-ray point, in which it must lie on an insulator
-MIN_STRUCTURE_POINTS = 20
-STRUCTURE_HALF_SIZE_M = np.array([10, 10, 6])
+MAX_MISSES_PER_HIT = 2  # among the other views of a two-ray point, which should show an insulator there
+MIN_STRUCTURE_LANDMARKS = 3
+MIN_STRUCTURE_WIDTH_M, MAX_STRUCTURE_WIDTH_M = 4, 20
 
 
 class Scene(NamedTuple):
@@ -58,7 +58,7 @@ class Survey:
     """
 
     def __init__(self, prior: CameraPrior, reconstruction: Reconstruction, scene: Scene) -> None:
-        self._scene, self._points = scene, reconstruction.points
+        self._scene, self._landmarks = scene, list[Cluster]()
         self.is_refined = np.isin(np.arange(len(prior.cameras)), reconstruction.tracks.camera_indices)
         self.bundle = RayBundle(reconstruction.cameras, reconstruction.covariance, scene.sightings)
         self.clusters = merge_tight_clusters(self.bundle, scene.defects, scene.conflicts, self._is_on_insulator)
@@ -105,12 +105,14 @@ class Survey:
         if len(cluster) > 2 or compute_parallax(self.bundle.rays[cluster]) < MIN_PARALLAX:
             return True
         projected, sigmas, sizes_px = self._predict_views(cluster)
+        own_indices = self.bundle.sightings.camera_indices[cluster]
         is_witness = self._compute_margins(projected) > 2 * sigmas
-        # An insulator that is smaller than in the cluster's own images may have been missed.
-        is_witness &= sizes_px >= sizes_px[self.bundle.sightings.camera_indices[cluster]].min()
         is_witness &= np.isin(np.arange(len(sigmas)), self._scene.insulator_cameras)
-        is_witness[self.bundle.sightings.camera_indices[cluster]] = False
-        return self._find_insulators(projected, sigmas)[is_witness].sum() >= MIN_INSULATOR_FRACTION * is_witness.sum()
+        is_witness[own_indices] = False
+        is_hit = self._find_insulators(projected, sigmas)
+        # An insulator that is smaller than in the cluster's own images may have been missed, and so may any one.
+        miss_count = (is_witness & ~is_hit & (sizes_px >= sizes_px[own_indices].min())).sum()
+        return miss_count <= 1 + MAX_MISSES_PER_HIT * (is_witness & is_hit).sum()
 
     def _align_views(self, prior: CameraPrior, reconstruction: Reconstruction) -> None:
         scene, sightings = self._scene, self._scene.sightings
@@ -127,6 +129,7 @@ class Survey:
             prior, self.bundle.cameras, reconstruction.tracks.extend(ties.select(is_located[labels]))
         )
         self.bundle = RayBundle(result.cameras, result.covariance, sightings)
+        self._landmarks = [cluster for cluster in clusters if cluster[0] in scene.landmark_indices]
         defects = [cluster for cluster in clusters if cluster[0] not in scene.landmark_indices]
         self.clusters = merge_tight_clusters(self.bundle, defects, scene.conflicts, self._is_on_insulator)
 
@@ -161,10 +164,14 @@ class Survey:
         return costs
 
     def find_structure_center(self) -> np.ndarray | None:
-        """Return the (2,) median position of the tie points near the best located defect, which are the tower's."""
-        located = [cluster for cluster in self.clusters if compute_parallax(self.bundle.rays[cluster]) > MIN_PARALLAX]
-        if not located:
+        """Return the (2,) middle of the located insulators of the best-seen tower, unless they are on one side."""
+        located = [cluster for cluster in self._landmarks if compute_parallax(self.bundle.rays[cluster]) > MIN_PARALLAX]
+        if len(located) < MIN_STRUCTURE_LANDMARKS:
             return None
-        center = self.bundle.linearize_point(max(located, key=len))[0]
-        points = self._points[(np.abs(self._points - center) < STRUCTURE_HALF_SIZE_M).all(1)]
-        return np.median(points[:, :2], 0) if len(points) >= MIN_STRUCTURE_POINTS else None
+        points = self.bundle.fit_points([sample_cluster(item) for item in sorted(located, key=len)]).points[:, :2]
+        points = points[np.linalg.norm(points - points[-1], axis=1) < MAX_STRUCTURE_WIDTH_M]
+        principal_axes = np.linalg.eigh(np.cov(points.T, bias=True))[1]
+        coordinates = points @ principal_axes
+        if len(points) < MIN_STRUCTURE_LANDMARKS or np.ptp(coordinates, axis=0).max() < MIN_STRUCTURE_WIDTH_M:
+            return None
+        return principal_axes @ (coordinates.min(0) + coordinates.max(0)) / 2

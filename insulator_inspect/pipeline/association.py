@@ -94,9 +94,9 @@ def _compute_conflicts(images: Sequence[SurveyImage], boxes: Sequence[_Box]) -> 
     fixed_ids = [box.owner.defect.id if box.owner and box.owner.has_fixed_id else "" for box in boxes]
     is_fixed = np.array(list(map(bool, fixed_ids)))
     discs = [box.owner and find_disc_position(images[box.image_index].result, box.xyxy) for box in boxes]
-    counts = [disc.count if disc else 0 for disc in discs]
+    counts = [disc.disc_count if disc else 0 for disc in discs]
     # Either end of a string may be its first, so only the distance from the nearer end can be compared.
-    depths = [min(disc.numbers[0], disc.count + 1 - disc.numbers[-1]) if disc else 0 for disc in discs]
+    depths = [min(disc.numbers[0], disc.disc_count + 1 - disc.numbers[-1]) if disc else 0 for disc in discs]
     return (
         ~compare_values([box.image_index for box in boxes])
         | compare_values([box.label for box in boxes])

@@ -137,7 +137,7 @@ def _select_current_keys(site: _Site, defects: Iterable[Defect]) -> list[str]:
 
 def _select_earlier_images(site: _Site, register: Register) -> list[tuple[str, InspectionResult, str, Store]]:
     """Return the key, the result, the flight and the store of the best images of the earlier defects."""
-    ranked = {}
+    ranked: dict[str, tuple[int, tuple[str, InspectionResult, str, Store]]] = {}
     for defect, source in site.earlier_defects:
         items = (item for item in defect.observations if item.image_key not in site.images and _is_usable(item.image))
         for rank, item in enumerate(

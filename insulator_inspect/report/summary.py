@@ -156,9 +156,11 @@ def compute_summary(
         statuses[status] += 1
         box_counts.update(box["label"] for box in defects)
         tower_totals[result["tower"]].add_image(status)
-        names = [get_box_tower(register, result, box) for box in defects]
-        for name in set(names):
-            tower_totals[name].add_defects([box for box, other in zip(defects, names, strict=True) if other == name])
+        box_towers = [get_box_tower(register, result, box) for box in defects]
+        for name in set(box_towers):
+            tower_totals[name].add_defects(
+                [box for box, other in zip(defects, box_towers, strict=True) if other == name]
+            )
         if "pose" in result:
             visible_ids[result["tower"]].update(result["visible_defect_ids"])
             pose_counts[result["pose"]["source"]] += 1

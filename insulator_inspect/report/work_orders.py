@@ -48,7 +48,7 @@ def _describe_question(defect: Defect, row: dict[str, Any]) -> str:
 
 def _render_figures(contents: ReportContents, defect: Defect, other_offsets_m: Sequence[Offset]) -> list[Template]:
     """Return the plan, the whole string, the defect, and the overview of the string's image."""
-    placement, (_, best_image, best_box, _) = contents.placements[defect.id], defect.observations[0]
+    placement, best_box = contents.placements[defect.id], defect.observations[0].box
     _, image, box, _ = placement.view
     figures, direction, camera_offset_m = [], "", None
     if pose := image.get("pose"):
@@ -61,7 +61,7 @@ def _render_figures(contents: ReportContents, defect: Defect, other_offsets_m: S
         figures.append(
             t"<figure>{plan}<figcaption>Red: this defect. Arrow: the overview's line of sight</figcaption></figure>"
         )
-    views = []
+    views: list[tuple[str, Sequence[float], Sequence[float], str, str]] = []
     if "preview" in image:
         caption = f"Overview{direction}: {format_image_name(image)}"
         views.append((image["preview"], (0, 0, *get_image_size(image)), box["xyxy"], "overview", caption))
@@ -113,9 +113,8 @@ def _render_repairs(contents: ReportContents, order: TowerRepairs) -> list[Templ
     for _, group in groupby(order.repairs, key=lambda repair: repair[1]["string"]):
         if len(repairs := list(group)) > 1:
             noun = "string" if contents.placements[repairs[0][0].id].is_single_string else "insulator"
-            rows.append(
-                t'<tr class="group"><td><p class="alert">The next {len(repairs)} defects are on one {noun}.</p></td></tr>'
-            )
+            text = f"The next {len(repairs)} defects are on one {noun}."
+            rows.append(t'<tr class="group"><td><p class="alert">{text}</p></td></tr>')
         rows += [_render_repair(contents, defect, row, offsets_m) for defect, row in repairs]
     return rows
 

@@ -58,12 +58,11 @@ def describe_placement(session: ReviewSession, image_key: str, box_id: str) -> d
         other for other in register.list_tower_defects(defect.tower) if other.status == "open" and other.id != defect.id
     ]
     placement = compute_placements(register, [defect, *others])[defect.id]
-    association = defect.association
+    view_count = max(defect.association["view_count"], defect.observation_count) if defect.association else 0
     lines = [
         f"{describe_string(defect, placement)}. {describe_disc(placement)}.",
         describe_position(defect),
-        association
-        and f"Detected in {defect.observation_count} of {max(association['view_count'], defect.observation_count)} views.",
+        view_count and f"Detected in {defect.observation_count} of {view_count} views.",
         describe_grade(placement, register.grading_rule.name),
     ]
     return dict(

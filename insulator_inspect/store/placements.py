@@ -189,7 +189,7 @@ def _combine_disc_positions(
     }
     if not discs:
         return [], None, False
-    count, tower_ends = median_low(disc.count for disc in discs.values()), dict[str, int]()
+    count, tower_ends = median_low(disc.disc_count for disc in discs.values()), dict[str, int]()
     views = [
         (item, match[1])
         for item in _list_located_views(register, defect)
@@ -201,7 +201,7 @@ def _combine_disc_positions(
             [(item.image, string["end_points"]) for item, string in views], frame, defect.position.height_m, center_m
         )
         tower_ends = dict(zip((item.image_key for item, _ in views), ends or (), strict=False))
-    discs = {key: disc for key, disc in discs.items() if disc.count == count}
+    discs = {key: disc for key, disc in discs.items() if disc.disc_count == count}
     readings = {
         key: (disc.numbers, [count + 1 - number for number in disc.numbers[::-1]]) for key, disc in discs.items()
     }
@@ -272,7 +272,7 @@ def _place_string(
 
 def compute_placements(register: Register, defects: Sequence[Defect]) -> dict[str, Placement]:
     """Return the placement of each of ``defects``, which are at one tower, by its ID."""
-    corrections, placements = [get_corrections(register, defect) for defect in defects], {}
+    corrections, placements = [get_corrections(register, defect) for defect in defects], dict[str, Placement]()
     for indices in _group_by_string(register, defects, [item.get("string", "") for item in corrections]):
         members = [defects[index] for index in indices]
         string_placements = _place_string(register, members, [corrections[index] for index in indices])
