@@ -22,7 +22,7 @@ from insulator_plugin.datasets.spec import DatasetSpec
 from insulator_plugin.engine.precision import choose_precision
 from insulator_plugin.engine.runner import choose_worker_count
 
-from . import inspection, peer_accuracy, register, review, throughput, video, wide_shots
+from . import inspection, locating, peer_accuracy, register, review, throughput, video, wide_shots
 from .configs import build_mosaic_options
 from .dataset_scale import measure_dataset_commands, write_augmented_dataset
 from .end_to_end import measure_commands
@@ -191,6 +191,15 @@ def _benchmark_register(
     return dict(cpu_seconds_by_towers=registers, decision_by_frames=videos)
 
 
+def _benchmark_locating(
+    settings: BenchmarkSettings, annotations: AnnotationSet, temp_directory: Path
+) -> BenchmarkResult:
+    """It renders its images, so it uses no data."""
+    surveys = {count: locating.measure_survey(count) for count in (12, 50, 200)}
+    logger.info(tabulate([{"images": count, **row} for count, row in surveys.items()], "keys", floatfmt=".1f"))
+    return dict(survey_by_images=surveys)
+
+
 def _benchmark_peer_accuracy(
     settings: BenchmarkSettings, annotations: AnnotationSet, temp_directory: Path
 ) -> BenchmarkResult:
@@ -217,6 +226,7 @@ BENCHMARKS: dict[str, Callable[[BenchmarkSettings, AnnotationSet, Path], Benchma
     "video": _benchmark_video,
     "review": _benchmark_review,
     "register": _benchmark_register,
+    "locate": _benchmark_locating,
     "ultralytics": _benchmark_peer_accuracy,
 }
 

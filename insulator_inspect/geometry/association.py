@@ -5,9 +5,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .alignment import match_across_views
-from .intersection import MAX_CHI_SQUARE, Cluster, Comparison, RayBundle
+from .intersection import MAX_CHI_SQUARE, Cluster, Comparison, RayBundle, sample_cluster
 
 MIN_RIVAL_MARGIN = 4  # in chi-square: odds of about 7 to 1 against another box of the same image
+RAY_REWARD = MAX_CHI_SQUARE / 2  # what one more ray is worth, when two explanations of the same boxes are compared
+MAX_RIVAL_HYPOTHESES = 12
+MAX_SCORED_RAYS = 16
+MAX_SEED_FAILURES = 3  # for one box, which keeps the number of attempts linear
 MIN_LOOSE_VIEWS = 3  # for cameras that have only their tags
 MAX_MISS_M = 4  # two single rays that pass further apart are not compared
 
@@ -80,23 +84,48 @@ class _Clustering:
         costs = self._compute_costs(rest, others)
         return self._has_rival(index, costs[others == index][0], others, costs)
 
+    def _select_uncontested_members(self, seed: list[int], seeds: np.ndarray) -> list[int]:
+        """Return the best cluster near ``seed``, less the members that a nearly as good one explains otherwise.
+
+        Rays to different discs of one string meet in front of it or behind it, if the cameras are in a plane with it.
+        """
+        hypotheses = [self._grow_members(list(seed))]
+        is_member, is_rival = np.isin(seeds, hypotheses[0]), self._conflicts[hypotheses[0]].any(0)[seeds]
+        is_contest = self._is_free[seeds].all(1) & (is_member.sum(1) == 1) & is_rival.all(1)
+        for other in seeds[is_contest][:MAX_RIVAL_HYPOTHESES].tolist():
+            if not any(set(other) <= set(members) for members in hypotheses):
+                hypotheses.append(self._grow_members(other))
+        if len(hypotheses) == 1:
+            return hypotheses[0]
+        clusters = list(map(self._join_clusters, hypotheses))
+        chi_squares = self._bundle.fit_points([sample_cluster(item, MAX_SCORED_RAYS) for item in clusters]).chi_squares
+        scores = RAY_REWARD * np.array(list(map(len, clusters))) - chi_squares
+        best = hypotheses[scores.argmax()]
+        rivals = (
+            members for members, score in zip(hypotheses, scores, strict=True) if score > scores.max() - RAY_REWARD
+        )
+        contested = {index for members in rivals if members is not best for index in members}
+        return [index for index in best if index not in contested]
+
     def merge_clusters(self, is_valid: ClusterTest) -> list[Cluster]:
         """Return the merged clusters, and then the others."""
         is_compatible = self._costs < MAX_CHI_SQUARE
         pairs, sizes = np.argwhere(np.triu(is_compatible)), np.array(list(map(len, self._clusters)), np.float32)
         supports = ((is_compatible * sizes) @ is_compatible)[*pairs.T] + sizes[pairs].sum(1)
-        merged, tried = [], set[frozenset[int]]()
-        for seed in pairs[np.lexsort((self._costs[*pairs.T], -supports))].tolist():
-            if not self._is_free[seed].all() or any(members.issuperset(seed) for members in tried):
+        seeds, merged = pairs[np.lexsort((self._costs[*pairs.T], -supports))], []
+        failure_counts = np.zeros(len(sizes), int)
+        for seed in seeds.tolist():
+            if not self._is_free[seed].all() or failure_counts[seed].max() >= MAX_SEED_FAILURES:
                 continue
-            members = self._grow_members(list(seed))
-            tried.add(frozenset(members))
-            for index in seed:  # no other member was chosen without regard to its rivals
+            members = self._select_uncontested_members(seed, seeds)
+            for index in members[:2]:  # a seed is chosen without regard to its rivals
                 if len(members) > 1 and self._is_ambiguous(members, index):
                     members.remove(index)
             if len(members) > 1 and is_valid(cluster := self._join_clusters(members)):
                 self._is_free[members] = False
                 merged.append(cluster)
+            else:
+                failure_counts[seed] += 1
         return merged + [self._clusters[index] for index in np.flatnonzero(self._is_free).tolist()]
 
 

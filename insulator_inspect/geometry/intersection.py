@@ -20,6 +20,8 @@ MAX_CHI_SQUARE = 14  # passes 99.9% of true matches with 2 degrees of freedom
 MAX_TIGHT_INFLATION = 3  # the factor by which the cameras' uncertainty may enlarge the gate that the boxes' own gives
 MIN_OBJECT_DEPTH_M = 1
 MAX_SIZE_RATIO = 2.5  # between the sizes in meters that two boxes of one object have
+MAX_UNUSUAL_SIZE_RATIO = 5  # which rules out nearly parallel rays that meet far behind the tower
+CENTER_SIGMA_RATIO = 0.08  # of a box's center, to its long side
 MAX_SAMPLED_RAYS = 5  # of a cluster, in one test
 LOG_SIZE_SIGMA = 0.8  # of an object's size, around the usual one
 _SETS_PER_BATCH = 2000
@@ -103,6 +105,9 @@ class RayBundle:
         jacobians = compute_jacobians(self.cameras, camera_indices, points[:, None]) * is_used[..., None, None]
         sizes_m = self.sightings.sizes[indices] * depths / self.focal_lengths[indices]
         is_plausible = (depths.min(1) > MIN_OBJECT_DEPTH_M) & (sizes_m.max(1) < MAX_SIZE_RATIO * sizes_m.min(1))
+        is_plausible &= np.abs(np.log(sizes_m.clip(1e-9) / self.sightings.usual_sizes_m[indices])).min(1) < np.log(
+            MAX_UNUSUAL_SIZE_RATIO
+        )
 
         # The rows are the image points, and then the logarithm of the first ray's distance.
         first, shape = indices[:, 0], (len(sets), 2 * width)

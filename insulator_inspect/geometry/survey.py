@@ -10,6 +10,8 @@ from .cameras import CENTER, LOG_FOCAL, MIN_PARALLAX, compute_jacobians, compute
 from .intersection import MIN_OBJECT_DEPTH_M, Cluster, RayBundle, Sightings, sample_cluster
 
 MIN_VISIBLE_SIZE_PX = 16
+MIN_DETECTED_SIZE_RATIO = 0.75  # a smaller spot is large enough if it was detected at about that size
+ALIGNMENT_ROUNDS = 2  # the cameras of the first give the second narrower gates
 MIN_LANDMARK_VIEWS = 3  # two rays to the centers of large boxes meet by chance too often
 MIN_WEAK_CLUSTER_VIEWS = 3
 MAX_MISSES_PER_HIT = 2  # among the other views of a two-ray point, which should show an insulator there
@@ -58,11 +60,16 @@ class Survey:
     """
 
     def __init__(self, prior: CameraPrior, reconstruction: Reconstruction, scene: Scene) -> None:
-        self._scene, self._landmarks = scene, list[Cluster]()
+        self._scene = scene
         self.is_refined = np.isin(np.arange(len(prior.cameras)), reconstruction.tracks.camera_indices)
         self.bundle = RayBundle(reconstruction.cameras, reconstruction.covariance, scene.sightings)
         self.clusters = merge_tight_clusters(self.bundle, scene.defects, scene.conflicts, self._is_on_insulator)
-        self._align_views(prior, reconstruction)
+        singles = [[index] for index in scene.landmark_indices]
+        self._landmarks = merge_tight_clusters(
+            self.bundle, singles, scene.conflicts, lambda cluster: len(cluster) >= MIN_LANDMARK_VIEWS
+        )
+        for _ in range(ALIGNMENT_ROUNDS):
+            self._align_views(prior, reconstruction)
         self._merge_unrefined_views()
         self._accept_weak_boxes()
 
@@ -96,7 +103,9 @@ class Survey:
     def compute_visibility(self, cluster: Cluster) -> Visibility:
         """Project a cluster into every image."""
         projected, sigmas, sizes_px = self._predict_views(cluster)
-        margins, is_large = self._compute_margins(projected), sizes_px >= MIN_VISIBLE_SIZE_PX
+        detected_size_px = sizes_px[self.bundle.sightings.camera_indices[cluster]].min()
+        is_large = sizes_px >= min(MIN_VISIBLE_SIZE_PX, max(MIN_DETECTED_SIZE_RATIO * detected_size_px, 1))
+        margins = self._compute_margins(projected)
         is_on_insulator = self._find_insulators(projected, sigmas) | (not len(self._scene.insulator_cameras))
         return Visibility(is_large & (margins > 0), is_large & (margins > 2 * sigmas) & is_on_insulator)
 
@@ -116,11 +125,7 @@ class Survey:
 
     def _align_views(self, prior: CameraPrior, reconstruction: Reconstruction) -> None:
         scene, sightings = self._scene, self._scene.sightings
-        singles = [[index] for index in scene.landmark_indices]
-        landmarks = merge_tight_clusters(
-            self.bundle, singles, scene.conflicts, lambda cluster: len(cluster) >= MIN_LANDMARK_VIEWS
-        )
-        if not (clusters := merge_aligned_clusters(self.bundle, self.clusters + landmarks, scene.conflicts)):
+        if not (clusters := merge_aligned_clusters(self.bundle, self.clusters + self._landmarks, scene.conflicts)):
             return
         indices, labels = np.concatenate(clusters), np.repeat(np.arange(len(clusters)), list(map(len, clusters)))
         ties = Tracks(labels, sightings.camera_indices[indices], sightings.points[indices], sightings.sigmas[indices])

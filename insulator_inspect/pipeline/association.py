@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..geometry.cameras import LocalFrame, normalize_pixels
-from ..geometry.intersection import MAX_CHI_SQUARE, Cluster, Sightings
+from ..geometry.intersection import CENTER_SIGMA_RATIO, MAX_CHI_SQUARE, Cluster, Sightings
 from ..geometry.poses import create_pose, get_box_center, get_camera_position
 from ..geometry.strings import find_disc_position
 from ..geometry.survey import Scene, Survey
@@ -17,7 +17,6 @@ from ..structures.poses import Association
 from ..structures.results import get_image_size
 from .cameras import SurveyImage, create_prior, estimate_cameras
 
-CENTER_SIGMA_RATIO = 0.12  # of a box's center, to its long side
 TRUNCATED_SIGMA_FACTOR = 3
 BORDER_PX = 3
 DISC_SIZE_M, STRING_SIZE_M = 0.25, 2
