@@ -14,7 +14,7 @@ from PIL import ExifTags, Image
 from ..structures.poses import PoseTags
 from ..structures.results import CaptureFields
 from .jpeg import APP1, START_OF_IMAGE, Segment, read_header_segments
-from .pose_tags import parse_image_tags, select_camera_orientation
+from .pose_tags import parse_camera_orientation, parse_image_tags
 from .thermal import is_thermal_image
 
 type Position = tuple[float, float]  # latitude and longitude in WGS 84 degrees
@@ -189,7 +189,7 @@ def read_metadata(path: Path) -> CaptureMetadata:
         with suppress(Exception):
             digital_zoom = float(exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DigitalZoomRatio])
     packet = b" ".join(block for block in blocks if b"rdf:" in block).decode(errors="replace")
-    xmp = _parse_xmp(packet) | _parse_xmp(select_camera_orientation(packet))
+    xmp = _parse_xmp(packet) | parse_camera_orientation(packet)
 
     has_target = xmp.get("LRFStatus", "Normal") == "Normal"
     return CaptureMetadata(

@@ -56,20 +56,19 @@ def _parse_attitude(xmp: Mapping[str, str], make: str, model: str) -> tuple[floa
         if "FlightYawDegree" in xmp and (_FIXED_YAW_MODEL.match(model) or "GimbalYawDegree" not in xmp):
             return *get_numbers("FlightYawDegree", "GimbalPitchDegree"), 0
         return get_numbers("GimbalYawDegree", "GimbalPitchDegree", "GimbalRollDegree")
-    if "CameraPitchDegree" in xmp:  # Parrot
+    if "CameraPitchDegree" in xmp:  # Parrot and Skydio
         return get_numbers("CameraYawDegree", "CameraPitchDegree", "CameraRollDegree")
     yaw, pitch, roll = get_numbers("Yaw", "Pitch", "Roll")
-    if make == "skydio":
-        return yaw, pitch, roll
     if pitch is None or make in _HORIZON_PITCH_MAKES:
         return None, None, None
     return yaw, pitch - 90, roll and (-roll if make == "sensefly" else roll)  # Pix4D's Camera tags are 0 at nadir
 
 
-def select_camera_orientation(packet: str) -> str:
-    """Return the part of an XMP packet with Skydio's camera attitude, whose names several other structures repeat."""
+def parse_camera_orientation(packet: str) -> dict[str, str]:
+    """Return Skydio's camera attitude under Parrot's names, since other structures of the packet repeat its own."""
     match = _SKYDIO_ORIENTATION.search(packet)
-    return match[0] if match else ""
+    angles = re.findall(r":(Yaw|Pitch|Roll)(?:=[\"']|>)([-+.\d]+)", match[0]) if match else ()
+    return {f"Camera{name}Degree": value for name, value in angles}
 
 
 def parse_image_tags(

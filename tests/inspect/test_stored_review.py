@@ -19,6 +19,11 @@ OPTIONS = ["--model", "model.onnx", "--fast", "--towers", "towers.csv", "--frame
 REPAIR_COLUMNS = ("tower", "label", "priority", "comment", "path", "frame", "observations")
 
 
+def has_boxes(expected_rows):
+    """Return whether defects.csv has these rows, to which a later release may have added columns."""
+    return [{column: row[column] for column in expected_rows[0]} for row in read_csv("defects.csv")] == expected_rows
+
+
 def read_repairs(directory="report"):
     rows = read_csv("repairs.csv", directory)
     return {row["defect_id"]: [row[column] for column in REPAIR_COLUMNS] for row in rows}
@@ -37,7 +42,7 @@ def test_repeated_inspection_keeps_every_result_and_decision(stored_reviews, run
     expected_repairs, expected_boxes = read_repairs(), read_csv("defects.csv")
     run_inspect(*OPTIONS, status=3)
     assert blob_backend.calls == 0 and len(expected_repairs) == 6
-    assert read_repairs().items() >= expected_repairs.items() and read_csv("defects.csv") == expected_boxes
+    assert read_repairs().items() >= expected_repairs.items() and has_boxes(expected_boxes)
 
 
 @pytest.mark.parametrize("directory", ["report", "earlier_report", "upgraded_report"])
@@ -159,14 +164,14 @@ def test_decisions_whose_image_keys_were_renamed_are_migrated_once(stored_review
 def test_damaged_journal_is_completed_from_the_exports(stored_reviews, line_count):
     path, expected = Path("report/.journal.jsonl"), read_csv("defects.csv")
     path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:line_count]))
-    assert main(["report", "--export"]) == 0 and read_csv("defects.csv") == expected
+    assert main(["report", "--export"]) == 0 and has_boxes(expected)
 
 
 def test_intact_journal_of_an_older_copy_loses_no_result(stored_reviews):
     path, expected = Path("report/.journal.jsonl"), read_csv("defects.csv")
     lines = path.read_bytes().splitlines(keepends=True)
     path.write_bytes(b"".join([*lines[:2], lines[-1]]))
-    assert main(["report", "--export"]) == 0 and read_csv("defects.csv") == expected
+    assert main(["report", "--export"]) == 0 and has_boxes(expected)
 
 
 def test_old_reports_carry_forward_their_own_previous_flights(stored_reviews, inspect_visit):

@@ -49,7 +49,7 @@ def test_defect_at_a_tower_that_later_flights_skip_stays_open(first_visit, inspe
     assert main(["r2026", "--export"]) == 0
     orders = Path("r2026/work_orders.html").read_text(encoding="utf-8")
     assert "Last seen on 2024-05-04 in flight flight2024" in orders
-    assert sum(f"pictures/{path.name}" in orders for path in Path("r2026/pictures").iterdir()) == 2
+    assert orders.count("data:image/jpeg") == 3 and len(list(Path("r2026/pictures").iterdir())) == 2
 
 
 def test_previous_can_be_repeated_and_carries_defects_without_a_position(first_visit, inspect_visit):
