@@ -39,7 +39,7 @@ class _Clustering:
     def __init__(self, bundle: RayBundle, clusters: Sequence[Cluster], conflicts: np.ndarray, is_loose: bool) -> None:
         self._bundle, self._clusters, self._is_loose = bundle, clusters, is_loose
         self._conflicts = compute_cluster_conflicts(clusters, conflicts)
-        self._is_free = np.ones(len(clusters), bool)
+        self._is_free, self._failure_counts = np.ones(len(clusters), bool), np.zeros(len(clusters), int)
         pairs = _list_near_pairs(bundle, clusters, ~self._conflicts)
         self._costs = np.full(self._conflicts.shape, np.inf)
         self._costs[*pairs.T] = self._costs[*pairs.T[::-1]] = self._get_costs(bundle.compare_clusters(clusters, pairs))
@@ -90,8 +90,7 @@ class _Clustering:
         Rays to different discs of one string meet in front of it or behind it, if the cameras are in a plane with it.
         """
         hypotheses = [self._grow_members(list(seed))]
-        is_member, is_rival = np.isin(seeds, hypotheses[0]), self._conflicts[hypotheses[0]].any(0)[seeds]
-        is_contest = self._is_free[seeds].all(1) & (is_member.sum(1) == 1) & is_rival.all(1)
+        is_contest = self._is_free[seeds].all(1) & (np.isin(seeds, hypotheses[0]).sum(1) == 1)
         for other in seeds[is_contest][:MAX_RIVAL_HYPOTHESES].tolist():
             if not any(set(other) <= set(members) for members in hypotheses):
                 hypotheses.append(self._grow_members(other))
@@ -101,10 +100,12 @@ class _Clustering:
         chi_squares = self._bundle.fit_points([sample_cluster(item, MAX_SCORED_RAYS) for item in clusters]).chi_squares
         scores = RAY_REWARD * np.array(list(map(len, clusters))) - chi_squares
         best = hypotheses[scores.argmax()]
-        rivals = (
-            members for members, score in zip(hypotheses, scores, strict=True) if score > scores.max() - RAY_REWARD
-        )
-        contested = {index for members in rivals if members is not best for index in members}
+        contested = set[int]()
+        for members, score in zip(hypotheses, scores, strict=True):
+            common = set(members) & set(best)  # with two common rays, both are the same point
+            if score > scores.max() - MIN_RIVAL_MARGIN and len(common) == 1:
+                contested |= common
+        self._failure_counts[list(contested)] = MAX_SEED_FAILURES
         return [index for index in best if index not in contested]
 
     def merge_clusters(self, is_valid: ClusterTest) -> list[Cluster]:
@@ -113,9 +114,8 @@ class _Clustering:
         pairs, sizes = np.argwhere(np.triu(is_compatible)), np.array(list(map(len, self._clusters)), np.float32)
         supports = ((is_compatible * sizes) @ is_compatible)[*pairs.T] + sizes[pairs].sum(1)
         seeds, merged = pairs[np.lexsort((self._costs[*pairs.T], -supports))], []
-        failure_counts = np.zeros(len(sizes), int)
         for seed in seeds.tolist():
-            if not self._is_free[seed].all() or failure_counts[seed].max() >= MAX_SEED_FAILURES:
+            if not self._is_free[seed].all() or self._failure_counts[seed].max() >= MAX_SEED_FAILURES:
                 continue
             members = self._select_uncontested_members(seed, seeds)
             for index in members[:2]:  # a seed is chosen without regard to its rivals
@@ -125,7 +125,7 @@ class _Clustering:
                 self._is_free[members] = False
                 merged.append(cluster)
             else:
-                failure_counts[seed] += 1
+                self._failure_counts[seed] += 1
         return merged + [self._clusters[index] for index in np.flatnonzero(self._is_free).tolist()]
 
 

@@ -22,6 +22,7 @@ MIN_OBJECT_DEPTH_M = 1
 MAX_SIZE_RATIO = 2.5  # between the sizes in meters that two boxes of one object have
 MAX_UNUSUAL_SIZE_RATIO = 5  # which rules out nearly parallel rays that meet far behind the tower
 CENTER_SIGMA_RATIO = 0.08  # of a box's center, to its long side
+MAX_HOVER_ANGLE = np.radians(1.5)  # of the cameras' spread, seen from the object
 MAX_SAMPLED_RAYS = 5  # of a cluster, in one test
 LOG_SIZE_SIGMA = 0.8  # of an object's size, around the usual one
 _SETS_PER_BATCH = 2000
@@ -93,7 +94,10 @@ class RayBundle:
         distances_m, rays = self._usual_distances_m[indices], self.rays[indices]
         weights = is_used * (self.focal_lengths[indices] / (self.sightings.sigmas[indices] * distances_m)) ** 2
         matrices = weights[..., None, None] * compute_ray_projectors(rays)
-        matrices[:, 0] += np.eye(3) / (LOG_SIZE_SIGMA * distances_m[:, :1, None]) ** 2
+        # The rays of a hovering camera meet at the camera, unless the usual distance has as much weight as a ray.
+        is_hovering = np.ptp(self.origins[indices], axis=1).max(1) < MAX_HOVER_ANGLE * distances_m[:, 0]
+        pulls = np.where(is_hovering, weights[:, 0], (LOG_SIZE_SIGMA * distances_m[:, 0]) ** -2)
+        matrices[:, 0] += pulls[:, None, None] * rays[:, 0, :, None] * rays[:, 0, None]
         targets = matrices @ (self.origins[indices] + distances_m[..., None] * rays)[..., None]
         return np.linalg.solve(matrices.sum(1), targets.sum(1))[..., 0]
 
