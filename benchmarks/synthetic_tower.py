@@ -65,5 +65,6 @@ def render_view(camera: np.ndarray, defects: np.ndarray, size_wh: tuple[int, int
     for channel, segments in ((channels[0], STRINGS), (channels[2], np.stack([defects, defects], 1))):
         for ends, sizes_px in zip(*project_to_pixels(camera, segments, size_wh), strict=True):
             if sizes_px.min() > 0:
-                cv2.line(channel, *(ends - 0.5).round().astype(int).tolist(), (255,), max(round(sizes_px.mean()), 1))
+                first, last = (ends - 0.5).round().astype(int).tolist()
+                cv2.line(channel, first, last, (255,), max(round(sizes_px.mean()), 1))
     return np.dstack(channels)

@@ -144,8 +144,8 @@ def test_the_next_flight_keeps_ids_and_tells_what_it_did_not_photograph(run_insp
     assert inspect_next("second", [FIRST, THIRD]) == {first_id: "seen_before", second_id: "not_seen_again", "": "new"}
     assert group_paths("r-second", "unreviewed")[first_id] == [80, 100]
     assert not read_csv("revisit.csv", "r-second")
-    assert inspect_next("third", [], turn_deg=-32) == {first_id: "not_photographed", second_id: "not_seen_again"}
-    assert [row["defect_id"] for row in read_csv("revisit.csv", "r-third")] == [first_id]
+    assert inspect_next("third", [], turn_deg=-42) == {first_id: "not_seen_again", second_id: "not_photographed"}
+    assert [row["defect_id"] for row in read_csv("revisit.csv", "r-third")] == [second_id]
 
 
 def test_a_box_in_one_image_of_several_comes_last(run_inspect):
