@@ -8,7 +8,9 @@ from typing import Any
 
 from ..store.database import Store
 from ..store.events import Change, Entry, EventLog, Values, create_event, create_undo_event
+from ..store.observations import create_placeholder_result
 from ..store.register import Register, is_previous_flight
+from ..store.schema import Capture
 from ..structures.results import CONCLUSIVE_STATUSES
 from ..utils.errors import InputError
 from .concurrent_events import contest_dismissals, merge_duplicate_defects
@@ -87,6 +89,15 @@ def import_report(store: Store, source: Store, is_previous: bool, author: str) -
         for key, capture in register.captures.items()
         if register.log.has_image(key)
     }
+    confirmed_keys = {
+        item.image_key
+        for defect in register.defects.values()
+        if defect.state == "confirmed"
+        for item in defect.observations
+    }
+    for key in confirmed_keys - register.captures.keys() - register.boxes.images.keys():
+        # An earlier release kept no record of a pruned image, whose defects would count as those of ``store``'s flight.
+        captures[key] = Capture(register.flight.id, "", None, create_placeholder_result())
     with store.open_transaction():
         if is_needed:
             store.add_events(event._replace(is_imported=True) for event in events)

@@ -180,3 +180,9 @@ def test_old_reports_carry_forward_their_own_previous_flights(stored_reviews, in
     options = [text for name in ("report", "upgraded_report", "version_1_report") for text in ("--previous", name)]
     inspect_visit(2027, *options, new=2)
     assert read_repairs("r2027").keys() >= old_ids and len(old_ids) == 10
+
+
+def test_defect_of_a_pruned_image_is_not_attributed_to_the_next_flight(stored_reviews, inspect_visit):
+    inspect_visit(2027, "--previous", "report", new=2)
+    [row] = [row for row in read_csv("repairs.csv", "r2027") if row["path"] == "(image no longer in the report)"]
+    assert (row["flight"], row["last_seen_flight"], row["question"]) == ("flight", "flight", "")
