@@ -43,31 +43,29 @@ def _build_parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 done, 1 failed, 2 wrong usage or unusable input.",
     )
     add = parser.add_argument
+    repeated: dict[str, Any] = dict(action="append", default=[])
     add("report_directory", type=Path, metavar="REPORT", help="the --out directory of insulator-inspect")
     add(
         "--photos",
         dest="source_directories",
         type=Path,
-        action="append",
-        default=[],
         metavar="DIR",
         help="where the source images and videos are, if they have moved; may be repeated",
+        **repeated,
     )
     add("--author", default=get_default_author(), metavar="NAME", help="recorded with each decision (your login name)")
     add(
         "--add-class",
         dest="added_classes",
         type=normalize_class_name,
-        action="append",
-        default=[],
         metavar="NAME",
         help="offer a defect class that the model lacks; may be repeated",
+        **repeated,
     )
     add("--port", type=int, metavar="N", help=f"default: {DEFAULT_PORT} if it is free; 0 takes any free port")
     add("--no-browser", action="store_true", help="only print the address")
     add("--export", action="store_true", help="update the report's files from the saved decisions, and exit")
     add = parser.add_argument_group("changes made before the review starts").add_argument
-    repeated: dict[str, Any] = dict(action="append", default=[])
     add("--previous", type=Path, metavar="REPORT", help="carry forward the defects of this earlier report", **repeated)
     add(
         "--import",
@@ -163,10 +161,8 @@ def _apply_options(store: Store, args: argparse.Namespace) -> list[str]:
         for name in args.revoke:
             revoke_import(store, name, args.author)
             lines.append(f"Revoked the import of {name}.")
-        for directory, is_previous in [
-            *((path, True) for path in args.previous),
-            *((path, False) for path in args.imported_reports),
-        ]:
+        for index, directory in enumerate([*args.previous, *args.imported_reports]):
+            is_previous = index < len(args.previous)
             if directory.resolve() == store.directory.resolve():
                 raise InputError(f"{directory}: is this report; give another report or a copy")
             source = stack.enter_context(read_store(directory))

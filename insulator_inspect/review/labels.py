@@ -7,12 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..io.source_locator import SourceLocator, read_source_image
-from ..store.opening import is_report_directory, read_store
+from ..store.opening import read_store
 from ..store.register import Register
 from ..structures.results import get_image_size
 from ..utils.errors import InputError
-
-__all__ = ["LabeledBox", "ReviewedImage", "is_report_directory", "read_reviewed_images"]
 
 
 class LabeledBox(NamedTuple):

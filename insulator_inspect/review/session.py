@@ -47,12 +47,8 @@ class ReviewSession:
         """Connect to the store anew, so that one that was replaced or deleted is noticed, and raise if it was."""
         if (self.directory / STORE_NAME).exists():
             store = connect_store(self.directory)
-            last_id = next(reversed(self.register.log.events), None)
-            if (store.read_last_event_id(), store.count_events(), store.read_flight_id()) == (
-                last_id,
-                self.revision,
-                self.register.flight.id,
-            ):
+            expected = next(reversed(self.register.log.events), None), self.revision, self.register.flight.id
+            if (store.read_last_event_id(), store.count_events(), store.read_flight_id()) == expected:
                 return store
             store.close()
         raise OperationFailedError(

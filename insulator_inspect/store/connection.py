@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..utils.errors import InputError, OperationFailedError
-from ..utils.sqlite import format_sqlite_uri
+from ..utils.portability import format_sqlite_uri
 
 BUSY_TIMEOUT_S = 30
 

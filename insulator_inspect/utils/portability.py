@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import PurePath
+from typing import Literal
 from urllib.parse import quote
 
 
@@ -21,6 +22,14 @@ def format_file_url(path: PurePath) -> str:
     """Return a relative URL for a relative ``path``, and else a ``file:`` URL with an empty authority."""
     encoded_path = quote(os.fsencode(path.as_posix()), safe="/:" if path.drive else "/")
     return f"file:///{encoded_path.removeprefix('/')}" if path.is_absolute() else encoded_path
+
+
+def format_sqlite_uri(absolute_path: PurePath, mode: Literal["ro", "rw", "rwc"]) -> str:
+    """Return the URI for ``sqlite3.connect(uri, uri=True)``.
+
+    ``Path.as_uri`` makes the server of a UNC path the URI's authority, which SQLite refuses unless it is empty.
+    """
+    return f"{format_file_url(absolute_path)}?mode={mode}"
 
 
 def format_command(*arguments: str | PurePath) -> str:

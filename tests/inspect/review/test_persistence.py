@@ -13,7 +13,8 @@ from reviewing import Reviewer, read_csv, read_json
 
 from insulator_inspect import cli as inspect_cli
 from insulator_inspect.review.cli import main
-from insulator_inspect.review.labels import is_report_directory, read_reviewed_images
+from insulator_inspect.review.labels import read_reviewed_images
+from insulator_inspect.store.opening import is_report_directory
 from insulator_inspect.utils.files import lock_output_directory
 
 STORED_OPTIONS = ["--model", "model.onnx", "--frame-stride", "2", "--engine", "onnxruntime"]

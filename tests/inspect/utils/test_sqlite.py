@@ -4,7 +4,7 @@ from pathlib import PureWindowsPath
 
 import pytest
 
-from insulator_inspect.utils.sqlite import format_sqlite_uri
+from insulator_inspect.utils.portability import format_sqlite_uri
 
 
 @pytest.mark.parametrize(
