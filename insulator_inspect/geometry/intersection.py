@@ -17,7 +17,8 @@ from .cameras import (
 )
 
 MAX_CHI_SQUARE = 14  # passes 99.9% of true matches with 2 degrees of freedom
-MAX_TIGHT_INFLATION = 3  # the factor by which the cameras' uncertainty may enlarge the gate that the boxes' own gives
+# A test is tight if the cameras' uncertainty widens it by at most this factor, or to under the pitch of discs.
+MAX_TIGHT_INFLATION, MAX_TIGHT_SIGMA_M = 1.7, 0.1
 MIN_OBJECT_DEPTH_M = 1
 MAX_SIZE_RATIO = 2.5  # between the sizes in meters that two boxes of one object have
 MAX_UNUSUAL_SIZE_RATIO = 5  # which rules out nearly parallel rays that meet far behind the tower
@@ -150,7 +151,11 @@ class RayBundle:
         parts, merged = self.fit_points(samples), self.fit_points([samples[a] + samples[b] for a, b in pairs.tolist()])
         costs = merged.chi_squares - parts.chi_squares[pairs].sum(1)
         log_inflations = merged.log_inflations - parts.log_inflations[pairs].sum(1)
-        return Comparison(np.where(merged.is_plausible, costs, np.inf), log_inflations < np.log(MAX_TIGHT_INFLATION))
+        degrees_of_freedom = 1 + np.array([len(sample) > 1 for sample in samples])[pairs].sum(1)
+        box_sigmas_m = CENTER_SIGMA_RATIO * self.sightings.usual_sizes_m[[sample[0] for sample in samples]]
+        max_inflations = np.maximum(MAX_TIGHT_INFLATION, MAX_TIGHT_SIGMA_M / box_sigmas_m[pairs].max(1))
+        is_tight = log_inflations < degrees_of_freedom * np.log(max_inflations)
+        return Comparison(np.where(merged.is_plausible, costs, np.inf), is_tight)
 
     def linearize_point(self, cluster: Cluster) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return a cluster's (3,) point, its (3, N, 8) derivative by the cameras, and its covariance from the boxes."""

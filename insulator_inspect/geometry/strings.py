@@ -24,7 +24,10 @@ class DiscPosition(NamedTuple):
 
 
 def find_string(image: InspectionResult, xyxy: Sequence[float]) -> tuple[tuple[int, int], StringResult] | None:
-    """Return the indices of the insulator and of the string whose axis passes through a box, and that string."""
+    """Return the indices of the insulator and of the string whose axis passes through a box, and that string.
+
+    A string that is not whole may be one fragment of several, so it identifies nothing and gives None.
+    """
     corners, candidates = np.reshape(xyxy, (2, 2)), []
     for box_index, box in enumerate(image["boxes"]):
         for string_index, string in enumerate(box.get("strings", ())):
@@ -33,7 +36,8 @@ def find_string(image: InspectionResult, xyxy: Sequence[float]) -> tuple[tuple[i
             distance = np.linalg.norm(offset - axis * np.clip(offset @ axis / max(axis @ axis, 1), 0, 1))
             candidates.append((distance, (box_index, string_index), string))
     distance, indices, nearest = min(candidates, key=lambda entry: entry[0], default=(np.inf, (0, 0), None))
-    return (indices, nearest) if nearest and distance <= MAX_AXIS_DISTANCE_RATIO * np.ptp(corners, 0).max() else None
+    is_on_axis = distance <= MAX_AXIS_DISTANCE_RATIO * np.ptp(corners, 0).max()
+    return (indices, nearest) if nearest and nearest["is_whole"] and is_on_axis else None
 
 
 def find_disc_position(image: InspectionResult, xyxy: Sequence[float]) -> DiscPosition | None:

@@ -15,6 +15,7 @@ ALIGNMENT_ROUNDS = 2  # the cameras of the first give the second narrower gates
 MIN_LANDMARK_VIEWS = 3  # two rays to the centers of large boxes meet by chance too often
 MIN_WEAK_CLUSTER_VIEWS = 3
 MAX_MISSES_PER_HIT = 2  # among the other views of a two-ray point, which should show an insulator there
+MAX_INSULATOR_DISTANCE_M = 2  # of a ray from the center of the insulator that it is on
 MIN_STRUCTURE_LANDMARKS = 3
 MIN_STRUCTURE_WIDTH_M, MAX_STRUCTURE_WIDTH_M = 4, 20
 
@@ -72,6 +73,20 @@ class Survey:
             self._align_views(prior, reconstruction)
         self._merge_unrefined_views()
         self._accept_weak_boxes()
+        located = [sample_cluster(item) for item in sorted(self._landmarks, key=len) if self._is_located(item)]
+        self._landmark_points = self.bundle.fit_points(located).points if located else np.empty((0, 3))
+
+    def _is_located(self, cluster: Cluster) -> bool:
+        return bool(compute_parallax(self.bundle.rays[cluster]) > MIN_PARALLAX)
+
+    def _estimate_point(self, cluster: Cluster) -> np.ndarray | None:
+        """Return the point of a cluster without parallax at which it passes the nearest located insulator."""
+        if self._is_located(cluster) or not len(self._landmark_points):
+            return None
+        origin, ray = self.bundle.origins[cluster[0]], self.bundle.rays[cluster[0]]
+        points = origin + np.outer(((self._landmark_points - origin) @ ray).clip(MIN_OBJECT_DEPTH_M), ray)
+        distances_m = np.linalg.norm(points - self._landmark_points, axis=1)
+        return points[distances_m.argmin()] if distances_m.min() < MAX_INSULATOR_DISTANCE_M else None
 
     def _find_insulators(self, projected: np.ndarray, margins: np.ndarray) -> np.ndarray:
         """Return the (N,) mask of the images whose point in (N, 2) ``projected`` is near an insulator's box."""
@@ -79,10 +94,13 @@ class Survey:
         distances = np.maximum(corners[:, 0] - projected[cameras], projected[cameras] - corners[:, 1]).max(1)
         return np.bincount(cameras, distances <= margins[cameras], len(projected)) > 0
 
-    def _predict_views(self, cluster: Cluster) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _predict_views(
+        self, cluster: Cluster, estimate: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return a cluster's (N, 2) projections, their (N,) standard deviations, and their (N,) sizes in pixels."""
         bundle, indices = self.bundle, np.arange(len(self.bundle.cameras))
         point, point_by_camera, point_covariance = bundle.linearize_point(cluster)
+        point = point if estimate is None else estimate
         projected, depths = project_points(bundle.cameras, indices, point)
         by_camera = compute_jacobians(bundle.cameras, indices, point)
         by_point, own = -by_camera[..., CENTER], np.unique(bundle.sightings.camera_indices[cluster])
@@ -102,7 +120,7 @@ class Survey:
 
     def compute_visibility(self, cluster: Cluster) -> Visibility:
         """Project a cluster into every image."""
-        projected, sigmas, sizes_px = self._predict_views(cluster)
+        projected, sigmas, sizes_px = self._predict_views(cluster, self._estimate_point(cluster))
         detected_size_px = sizes_px[self.bundle.sightings.camera_indices[cluster]].min()
         is_large = sizes_px >= min(MIN_VISIBLE_SIZE_PX, max(MIN_DETECTED_SIZE_RATIO * detected_size_px, 1))
         margins = self._compute_margins(projected)
@@ -111,7 +129,7 @@ class Survey:
 
     def _is_on_insulator(self, cluster: Cluster) -> bool:
         """Two unrelated rays can meet in mid-air, which the other images reveal."""
-        if len(cluster) > 2 or compute_parallax(self.bundle.rays[cluster]) < MIN_PARALLAX:
+        if len(cluster) > 2 or not self._is_located(cluster):
             return True
         projected, sigmas, sizes_px = self._predict_views(cluster)
         own_indices = self.bundle.sightings.camera_indices[cluster]
@@ -129,7 +147,7 @@ class Survey:
             return
         indices, labels = np.concatenate(clusters), np.repeat(np.arange(len(clusters)), list(map(len, clusters)))
         ties = Tracks(labels, sightings.camera_indices[indices], sightings.points[indices], sightings.sigmas[indices])
-        is_located = np.array([compute_parallax(self.bundle.rays[cluster]) > MIN_PARALLAX for cluster in clusters])
+        is_located = np.array(list(map(self._is_located, clusters)))
         result = refine_cameras(
             prior, self.bundle.cameras, reconstruction.tracks.extend(ties.select(is_located[labels]))
         )
@@ -170,10 +188,8 @@ class Survey:
 
     def find_structure_center(self) -> np.ndarray | None:
         """Return the (2,) middle of the located insulators of the best-seen tower, unless they are on one side."""
-        located = [cluster for cluster in self._landmarks if compute_parallax(self.bundle.rays[cluster]) > MIN_PARALLAX]
-        if len(located) < MIN_STRUCTURE_LANDMARKS:
+        if len(points := self._landmark_points[:, :2]) < MIN_STRUCTURE_LANDMARKS:
             return None
-        points = self.bundle.fit_points([sample_cluster(item) for item in sorted(located, key=len)]).points[:, :2]
         points = points[np.linalg.norm(points - points[-1], axis=1) < MAX_STRUCTURE_WIDTH_M]
         principal_axes = np.linalg.eigh(np.cov(points.T, bias=True))[1]
         coordinates = points @ principal_axes

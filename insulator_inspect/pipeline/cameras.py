@@ -13,6 +13,8 @@ from ..geometry.reconstruction import reconstruct_cameras
 from ..structures.results import InspectionResult, get_image_size
 from ..utils.parallel import get_cpu_count, map_in_order
 
+MAX_WORKERS = 8  # SIFT needs about 250 MB in each
+
 
 class SurveyImage(NamedTuple):
     """An image with pose tags. ``load_pixels`` returns it reduced for feature extraction, or None if it is lost."""
@@ -43,7 +45,8 @@ def estimate_cameras(images: Sequence[SurveyImage], prior: CameraPrior) -> Recon
         pixels = images[index].load_pixels() if len(images) > 1 else None
         return NO_FEATURES if pixels is None else extract_features(pixels, prior.cameras[index])
 
-    features = list(map_in_order(load_features, range(len(images)), get_cpu_count()))
+    worker_count = min(get_cpu_count(), MAX_WORKERS)
+    features = list(map_in_order(load_features, range(len(images)), worker_count))
     pairs = select_pairs(prior.cameras)
-    matches = map_in_order(lambda pair: match_features(features[pair[0]], features[pair[1]]), pairs, get_cpu_count())
+    matches = map_in_order(lambda pair: match_features(features[pair[0]], features[pair[1]]), pairs, worker_count)
     return reconstruct_cameras(prior, features, dict(zip(pairs, matches, strict=True)))

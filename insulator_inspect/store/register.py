@@ -72,7 +72,7 @@ def is_captured_after(observation: Observation, date: str, default: bool) -> boo
 
 
 def _contradicts_closure(observation: Observation, closure: Closure) -> bool:
-    if observation.box["state"] != "confirmed" or observation.box["defect_id"] in closure["covered_ids"]:
+    if observation.box["state"] == "dismissed" or observation.box["defect_id"] in closure["covered_ids"]:
         return False
     return closure["reason"] == "mistake" or is_captured_after(observation, closure["date"], default=True)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from blobs import BROKEN_IMAGE, save_image
-from media import encode_jpeg
+from media import encode_jpeg, write_video
 from reviewing import Reviewer, read_csv, read_json, read_results
 
 from benchmarks.synthetic_tower import FOCAL_MM, create_orbit, locate_disc, render_view
@@ -157,6 +157,35 @@ def test_a_box_in_one_image_of_several_comes_last(run_inspect):
         reviewer.session.register.get_defect(reviewer.session.get_box(*item)) for item in reviewer.get_json("queue")
     ]
     assert [(defect.observation_count, defect.association["view_count"]) for defect in defects] == [(4, 4), (1, 4)]
+
+
+def test_a_mistake_that_is_imported_later_hides_no_linked_box(run_inspect):
+    write_views("first", [FIRST], bearings=(70, 100))
+    run_inspect(inputs=["first"], out="r1")
+    reviewer = confirm_all("r1")
+    write_views("second", [FIRST], bearings=[85], day=5)
+    run_inspect("--previous", "r1", inputs=["second"], out="r2")
+    reviewer.close_defect("70.jpg", reason="mistake")
+    run_inspect("--previous", "r1", inputs=["second"], out="r2")
+    assert list(group_paths("r2", "unreviewed").values()) == [[85]]
+
+
+def test_a_video_track_is_located_from_its_subtitles(run_inspect):
+    cameras, cues = create_orbit(range(80, 104, 3)), []
+    for index, camera in enumerate(cameras):
+        latitude, longitude = FRAME.convert_to_degrees(*camera[:2])
+        angles = f"gb_yaw: {math.degrees(camera[3]):.1f} gb_pitch: {math.degrees(camera[4]):.1f}"
+        fields = (
+            f"[focal_len: 260] [latitude: {latitude}] [longitude: {longitude}] [rel_alt: {camera[2]:.1f}] [{angles}]"
+        )
+        cues.append(f"{index + 1}\n00:00:00,{index}00 --> 00:00:00,{index + 1}00\n{fields}\n")
+    Path("flight").mkdir()
+    write_video(Path("flight/a.mp4"), [render_view(camera, FIRST[None], (800, 600)) for camera in cameras])
+    Path("flight/a.srt").write_text("\n".join(cues))
+    run_inspect("--frame-stride", 2)
+    rows = read_csv("defects.csv")
+    assert len(rows) == 4 and len({row["defect_id"] for row in rows}) == 1
+    assert float(rows[0]["defect_height_m"]) == pytest.approx(FIRST[2], abs=1)
 
 
 def test_images_without_tags_keep_their_own_ids_and_are_proposed_by_appearance(run_inspect):
