@@ -108,7 +108,10 @@ def match_features(first: Features, second: Features) -> np.ndarray:
         FEATURE_IMAGE_PX * second.points[matches[:, 1]],
     )
     threshold_px = FEATURE_IMAGE_PX * MAX_EPIPOLAR_ERROR
-    _, mask = cv2.findFundamentalMat(first_px, second_px, cv2.USAC_DEFAULT, threshold_px, 0.999, 3000)
+    try:
+        _, mask = cv2.findFundamentalMat(first_px, second_px, cv2.USAC_DEFAULT, threshold_px, 0.999, 3000)
+    except cv2.error:  # an assertion of OpenCV's, for some matches in one plane, which determine no such matrix
+        _, mask = cv2.findHomography(first_px, second_px, cv2.RANSAC, threshold_px)
     return no_matches if mask is None or mask.sum() < MIN_INLIERS else matches[mask.ravel() > 0]
 
 
