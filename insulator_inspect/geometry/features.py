@@ -21,6 +21,7 @@ MAX_DISTANCE_RATIO = 0.85  # of the nearest descriptor to the second nearest
 MIN_INLIERS = 20
 MAX_EPIPOLAR_ERROR = 1.5 / FEATURE_IMAGE_PX
 FEATURE_SIGMA = 1 / FEATURE_IMAGE_PX
+MAX_TRACK_LENGTH = 8
 MAX_PAIR_MATCHES = 150  # more do not improve a pose, and slow the adjustment
 _METERS_PER_RADIAN = 15  # weighs the distance between two cameras against the angle between their axes
 
@@ -115,6 +116,15 @@ def match_features(first: Features, second: Features) -> np.ndarray:
     return no_matches if mask is None or mask.sum() < MIN_INLIERS else matches[mask.ravel() > 0]
 
 
+def _split_long_tracks(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Deal the observations of a long track at random into parts, since its cost is the square of its length."""
+    order = np.lexsort((random.random(len(labels)), labels))
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    part_counts = -(-np.bincount(labels) // MAX_TRACK_LENGTH)
+    return (part_counts.cumsum() - part_counts)[labels] + ranks % part_counts[labels]
+
+
 def build_tracks(features: Sequence[Features], matches: Mapping[tuple[int, int], np.ndarray]) -> Tracks:
     """Chain the ``matches`` of pairs of images into tracks, and drop those with two points in one image."""
     counts = [len(item.points) for item in features]
@@ -136,4 +146,5 @@ def build_tracks(features: Sequence[Features], matches: Mapping[tuple[int, int],
         is_selected[pair_labels[:MAX_PAIR_MATCHES]] = True
     is_kept = (is_selected & (lengths > 1))[labels]
     points = np.vstack([item.points for item in features])[is_kept]
-    return Tracks(labels[is_kept], camera_indices[is_kept], points, np.full(len(points), FEATURE_SIGMA))
+    labels = _split_long_tracks(labels[is_kept], random)
+    return Tracks(labels, camera_indices[is_kept], points, np.full(len(points), FEATURE_SIGMA))

@@ -9,6 +9,7 @@ from ..structures.results import InspectionResult, StringResult, get_image_size
 from .cameras import CENTER, MIN_PARALLAX, LocalFrame, compute_parallax, compute_rays, normalize_pixels
 from .poses import convert_pose
 
+BORDER_PX = 3
 MAX_AXIS_DISTANCE_RATIO = 0.6  # of a box's center from its string's axis, to the box's long side
 MIN_HANGING_SLOPE = 0.5  # the sine of the angle below the horizontal, from which a string hangs from its upper end
 MIN_RADIAL_FRACTION = 0.3  # of a tension string's length, by which its tower end is nearer to the tower's center
@@ -21,6 +22,11 @@ class DiscPosition(NamedTuple):
     numbers: list[int]
     disc_count: int
     end_points: list[list[float]]
+
+
+def is_truncated(xyxy: Sequence[float], size_wh: tuple[int, int]) -> bool:
+    """Return whether a box touches the border of its image."""
+    return min(xyxy[0], xyxy[1], size_wh[0] - xyxy[2], size_wh[1] - xyxy[3]) < BORDER_PX
 
 
 def find_string(image: InspectionResult, xyxy: Sequence[float]) -> tuple[tuple[int, int], StringResult] | None:

@@ -9,7 +9,7 @@ import numpy as np
 from ..geometry.cameras import LocalFrame, normalize_pixels
 from ..geometry.intersection import CENTER_SIGMA_RATIO, MAX_CHI_SQUARE, Cluster, Sightings
 from ..geometry.poses import create_pose, get_box_center, get_camera_position
-from ..geometry.strings import find_disc_position
+from ..geometry.strings import find_disc_position, is_truncated
 from ..geometry.survey import Scene, Survey
 from ..store.geometry import ImageGeometry
 from ..structures.defects import Defect
@@ -18,7 +18,6 @@ from ..structures.results import get_image_size
 from .cameras import SurveyImage, create_prior, estimate_cameras
 
 TRUNCATED_SIGMA_FACTOR = 3
-BORDER_PX = 3
 DISC_SIZE_M, STRING_SIZE_M = 0.25, 2
 MAX_LANDMARKS = 150
 MIN_EXCLUSION_CHI_SQUARE = 4 * MAX_CHI_SQUARE
@@ -47,10 +46,6 @@ class _Box(NamedTuple):
     usual_size_m: float
     owner: KnownDefect | None = None
     own_id: str = ""
-
-
-def _is_truncated(xyxy: Sequence[float], size_wh: tuple[int, int]) -> bool:
-    return min(xyxy[0], xyxy[1], size_wh[0] - xyxy[2], size_wh[1] - xyxy[3]) < BORDER_PX
 
 
 def _list_defect_boxes(images: Sequence[SurveyImage], defects: Sequence[KnownDefect]) -> list[list[_Box]]:
@@ -108,13 +103,13 @@ def _create_scene(images: Sequence[SurveyImage], defects: Sequence[KnownDefect])
     sizes = [get_image_size(image.result) for image in images]
     groups, weak_boxes = _list_defect_boxes(images, defects), _list_weak_boxes(images)
     insulators = _list_insulator_boxes(images)
-    whole_insulators = [box for box in insulators if not _is_truncated(box.xyxy, sizes[box.image_index])]
+    whole_insulators = [box for box in insulators if not is_truncated(box.xyxy, sizes[box.image_index])]
     landmarks = sorted(whole_insulators, key=lambda box: -box.score)[:MAX_LANDMARKS]
     boxes = [*(box for group in groups for box in group), *weak_boxes, *landmarks]
     long_sides = np.array(
         [np.ptp(np.reshape(box.xyxy, (2, 2)), 0).max() / max(sizes[box.image_index]) for box in boxes]
     )
-    factors = [TRUNCATED_SIGMA_FACTOR if _is_truncated(box.xyxy, sizes[box.image_index]) else 1 for box in boxes]
+    factors = [TRUNCATED_SIGMA_FACTOR if is_truncated(box.xyxy, sizes[box.image_index]) else 1 for box in boxes]
     sightings = Sightings(
         camera_indices=np.array([box.image_index for box in boxes], int),
         points=np.reshape([get_box_center(images[box.image_index].result, box.xyxy) for box in boxes], (-1, 2)),

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..geometry.cameras import LocalFrame, project_points
 from ..geometry.poses import convert_pose
-from ..geometry.strings import find_disc_position, find_string, find_tower_ends
+from ..geometry.strings import find_disc_position, find_string, find_tower_ends, is_truncated
 from ..structures.defects import Defect, Observation, Priority
 from ..structures.grading import FAILED_DISC_CLASSES, Grade, find_voltage_kv
 from ..structures.poses import Position
@@ -23,7 +23,6 @@ STRING_FIELDS = ("circuit", "phase", "side", "disc_count")  # entered for one de
 MAX_STRING_LENGTH_M = 8
 MIN_SIDE_DISTANCE_M = 1.5  # nearer to the tower's center, the bearing is noise
 MAX_CENTER_ERROR_M = 10  # a measured center that is further from the listed position is another structure
-BORDER_PX = 3
 
 
 class Placement(NamedTuple):
@@ -79,8 +78,8 @@ def select_string_view(register: Register, defect: Defect) -> Observation:
     chosen_key = get_corrections(register, defect).get("view")
 
     def rank_view(item: Observation) -> tuple[Any, ...]:
-        xyxy, (width, height) = get_insulator_xyxy(item) or [0, 0, 0, 0], get_image_size(item.image)
-        is_whole = min(xyxy[0], xyxy[1], width - xyxy[2], height - xyxy[3]) >= BORDER_PX
+        xyxy = get_insulator_xyxy(item) or [0, 0, 0, 0]
+        is_whole = not is_truncated(xyxy, get_image_size(item.image))
         # The score favors a view in which the defect is plain to see, over a larger one in which it is hidden.
         clarity = math.dist(xyxy[:2], xyxy[2:]) * math.sqrt(item.box["score"] or 1)
         is_confirmed = item.box["state"] == "confirmed"
