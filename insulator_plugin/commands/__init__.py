@@ -45,11 +45,13 @@ def _build_parser(requested_command: str | None) -> argparse.ArgumentParser:
             module = importlib.import_module(f"{__name__}.{name}")
             subparser.description = module.__doc__
             module.add_arguments(subparser)
-            subparser.set_defaults(run=module.run)
+            subparser.set_defaults(run=module.run, check_usage=getattr(module, "check_usage", None))
     return parser
 
 
 def _run(args: argparse.Namespace) -> int | None:
+    if args.check_usage:  # before the toolboxes, which take seconds to import
+        args.check_usage(args)
     if args.command not in TORCH_FREE_COMMANDS:
         _import_toolboxes()
     return args.run(args)

@@ -219,12 +219,16 @@ def _test_checkpoint(args: argparse.Namespace) -> int:
     return 0
 
 
+def check_usage(args: argparse.Namespace) -> None:
+    """Raise ``InputError`` if there is nothing to test, which argparse cannot express."""
+    if not args.paths and not args.predictions:
+        raise InputError("Give a model, run directories or --predictions")
+
+
 def run(args: argparse.Namespace) -> int:
     """Return 1 if a run of a comparison could not be evaluated, and else 0."""
     is_onnx_model = len(args.paths) == 1 and find_exported_model(args.paths[0])
     has_runs = bool(args.paths) and args.paths[0].is_dir() and not is_onnx_model
-    if not args.paths and not args.predictions:
-        raise InputError("Give a model, run directories or --predictions")
     if args.predictions and args.paths and not has_runs:
         raise InputError(f"{args.paths[0]}: is not a run directory, and only those can be compared with --predictions")
     if args.prediction_classes and not args.predictions:
