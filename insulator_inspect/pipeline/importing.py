@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from ..io.grading_rules import read_grading_rule
 from ..store.database import Store
 from ..store.events import Change, Entry, EventLog, Values, create_event, create_undo_event
 from ..store.observations import create_placeholder_result
@@ -102,6 +103,8 @@ def import_report(store: Store, source: Store, is_previous: bool, author: str) -
         if is_needed:
             store.add_events(event._replace(is_imported=True) for event in events)
             store.add_events([create_event("import", author, [Change("import", register.flight.id, value, [])])])
+        if is_previous and store.read_grading_rule() == read_grading_rule() != register.grading_rule:
+            store.write_grading_rule(register.grading_rule)
         store.add_aliases(source.read_aliases())
         store.add_captures(captures)
         store.add_thumbnails(_iterate_thumbnails(source, register, set(store.read_thumbnail_keys())))

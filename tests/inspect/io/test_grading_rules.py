@@ -31,6 +31,12 @@ def test_voltage_is_read_as_tower_lists_write_it(text):
     assert find_voltage_kv([("height", "500"), ("Line voltage", text)]) == 220
 
 
+def test_the_next_flight_keeps_the_rule(inspect_visit):
+    Path("rule.csv").write_text(HEADER + ",1,,high\n")
+    inspect_visit(2024, "--grading", "rule.csv", a=1)
+    assert inspect_visit(2025, "--previous", "r2024", b=1).session.register.grading_rule.name == "rule.csv"
+
+
 def test_spreadsheet_dialect_gives_the_same_rule():
     Path("a.csv").write_text(HEADER + "13.8,2,3,high\n")
     Path("b.csv").write_text("Our rule\nVoltage (kV);Min failed discs;Sound discs below;Priority\n13,8;2,0;3;High\n")
