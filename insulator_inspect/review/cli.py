@@ -156,7 +156,7 @@ def prepare_store(store: Store, source_directories: Sequence[Path]) -> SourceLoc
 
 def _apply_options(store: Store, args: argparse.Namespace) -> list[str]:
     """Make all the changes that the options ask for or, if one is invalid, none. Return a line about each."""
-    lines = []
+    lines, previous_stores = [], []
     with ExitStack() as stack, store.open_transaction():
         for name in args.revoke:
             revoke_import(store, name, args.author)
@@ -167,8 +167,14 @@ def _apply_options(store: Store, args: argparse.Namespace) -> list[str]:
                 raise InputError(f"{directory}: is this report; give another report or a copy")
             source = stack.enter_context(read_store(directory))
             if is_previous:
+                previous_stores.append(source)
                 check_earlier_flight(source, store.directory, filter(None, store.read_time_range()))
             lines.append(f"New decisions from {directory}: {import_report(store, source, is_previous, args.author)}.")
+        if previous_stores and store.has_pose_tags():
+            from ..pipeline.locating import locate_defects  # SciPy takes half a second to import
+
+            locator = SourceLocator(store.directory, store.read_flight().name, args.source_directories)
+            locate_defects(store, locator, previous_stores)
         for path in args.repairs:
             records, undated_count = read_repair_records(path)
             recorded_count, known_count = record_repairs(store, records, args.author)

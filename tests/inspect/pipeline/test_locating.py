@@ -17,6 +17,7 @@ from insulator_inspect.cli import main
 from insulator_inspect.geometry import features
 from insulator_inspect.geometry.cameras import LocalFrame
 from insulator_inspect.pipeline import locating
+from insulator_inspect.review import cli as review_cli
 
 FRAME = LocalFrame(45, 7)
 FIRST, SECOND, THIRD = locate_disc(2, 5), locate_disc(3, 9), locate_disc(0, 8)
@@ -164,7 +165,9 @@ def test_a_mistake_that_is_imported_later_hides_no_linked_box(run_inspect):
     run_inspect(inputs=["first"], out="r1")
     reviewer = confirm_all("r1")
     write_views("second", [FIRST], bearings=[85], day=5)
-    run_inspect("--previous", "r1", inputs=["second"], out="r2")
+    run_inspect(inputs=["second"], out="r2")
+    assert review_cli.main(["r2", "--previous", "r1", "--export"]) == 0
+    assert [row["change"] for row in read_csv("changes.csv", "r2")] == ["seen_before"]
     reviewer.close_defect("70.jpg", reason="mistake")
     run_inspect("--previous", "r1", inputs=["second"], out="r2")
     assert list(group_paths("r2", "unreviewed").values()) == [[85]]
