@@ -84,7 +84,7 @@ def _trim_ends(chain: Chain) -> Chain:
 
 
 def compute_spacing_residual(chain: Chain) -> float:
-    """Return the largest distance along the string, in pitches, from a position to its place in an even row.
+    """Return the largest distance along the string, in pitches, from a position to its location in an even row.
 
     In perspective, position ``k`` of an even row is at ``(a k + b) / (c k + 1)``. Sag barely changes that distance.
     """

@@ -53,7 +53,7 @@ def rescore_missing_discs(detections: Detections, strings: Sequence[InsulatorStr
     """Replace the score of each box of class ``label`` by its geometric mean with the evidence of the strings.
 
     The evidence is the confidence that a position in the box has lost its shell, so an evenly filled row counts against
-    a box. A confident position that has no box gets one.
+    a box. A confident position that has no box, or only weak ones, gets one new box.
     """
     points = np.concatenate([np.zeros(0, complex), *(string.points for string in strings)])
     pitches = np.concatenate([[], *(string.pitches for string in strings)])
@@ -63,10 +63,12 @@ def rescore_missing_discs(detections: Detections, strings: Sequence[InsulatorStr
     is_near = np.abs(_get_centers(boxes.xyxy)[:, None] - points) < MAX_BOX_DISTANCE * pitches
     box_evidence = np.where(is_near, evidence, 0).max(1, initial=MIN_EVIDENCE)
     box_evidence[~is_near.any(1)] = UNKNOWN_EVIDENCE
-    boxes = replace(boxes, scores=np.sqrt(boxes.scores * box_evidence))
 
-    is_proposed = (evidence >= MIN_PROPOSAL_EVIDENCE) & ~is_near[boxes.scores**2 >= UNBOXED_SCORE * box_evidence].any(0)
-    is_proposed &= np.concatenate([[], *(string.scores for string in strings)]) > 0
+    is_covered = is_near | np.reshape([is_inside_box(points, xyxy) for xyxy in boxes.xyxy], is_near.shape).astype(bool)
+    is_strong, is_detected = boxes.scores >= UNBOXED_SCORE, np.concatenate([[], *(s.scores for s in strings)]) > 0
+    is_proposed = is_detected & (evidence >= MIN_PROPOSAL_EVIDENCE) & ~is_covered[is_strong].any(0)
+    is_replaced = ~is_strong & is_near[:, is_proposed].any(1)
+    boxes = replace(boxes, scores=np.sqrt(boxes.scores * box_evidence))[~is_replaced]
     centers = np.column_stack([points.real, points.imag])[is_proposed]
     half_sides = 0.7 * pitches[is_proposed, None]
     proposals = Detections(

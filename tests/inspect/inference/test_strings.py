@@ -109,6 +109,12 @@ def test_bare_position_without_a_box_gets_one_and_other_classes_do_not_change():
     assert detections.xyxy[1].reshape(2, 2).mean(0) == pytest.approx([120, 0])
 
 
+@pytest.mark.parametrize(("missing", "score", "half_side"), [([6], 0.04, 12), ([5, 6, 7], 0.5, 30)])
+def test_weak_box_or_box_over_several_positions_is_not_doubled(missing, score, half_side):
+    strings = fit_strings(build_discs(build_row(10), missing=missing), VIEW)
+    assert len(rescore_missing_discs(build_boxes([120], score, half_side=half_side), strings, 1)) == 1
+
+
 def test_failed_positions_belong_to_their_own_string_and_insulator():
     strings = fit_strings(build_discs(build_row(10), build_row(10, y=30), build_row(6, y=400), missing=[3, 4]), VIEW)
     insulators = Detections(np.array([(-20, -20, 200, 50), (-20, 380, 120, 420)]), np.ones(2), np.zeros(2, int))
