@@ -100,7 +100,8 @@ def compute_spacing_residual(chain: Chain) -> float:
 def _build_string(chain: Chain, view_xyxy: np.ndarray) -> InsulatorString:
     """Interpolate the hidden positions, and decide whether the count is certain."""
     discs, indices = chain
-    all_indices, is_detected = np.arange(indices[-1] + 1), np.isin(np.arange(indices[-1] + 1), indices)
+    all_indices = np.arange(indices[-1] + 1)
+    is_detected = np.isin(all_indices, indices)
     points, scores = np.interp(all_indices, indices, discs.points), np.zeros(len(all_indices))
     missing_scores = np.full(len(points), np.nan)
     scores[is_detected], missing_scores[is_detected] = discs.scores, discs.missing_scores

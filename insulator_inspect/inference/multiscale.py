@@ -77,7 +77,8 @@ def _estimate_pitch(xyxy: np.ndarray, views: Sequence[RegionDetections]) -> floa
         for _, view_detections in views
         if view_detections.discs
     ]
-    return float(np.median(samples)) if len(samples := np.concatenate([[], *pitches])) >= MIN_PITCH_SAMPLES else np.inf
+    samples = np.concatenate([[], *pitches])
+    return float(np.median(samples)) if len(samples) >= MIN_PITCH_SAMPLES else np.inf
 
 
 def _map_to_image(detections: Detections, size_wh: tuple[int, ...], region: Region, is_mirrored: bool) -> Detections:
@@ -119,7 +120,7 @@ class MultiScaleDetector:
     ) -> list[RegionDetections]:
         """An ROI is mirrored, so that its errors are less correlated with those of the full frame."""
         outputs = self.detect_batch([_prepare_roi_input(pixels) if is_roi else pixels for pixels, _ in crops])
-        outputs = (found[select_top_class_indices(found, self.info.multi_labels)] for found in outputs)
+        outputs = (output[select_top_class_indices(output, self.info.multi_labels)] for output in outputs)
         return [
             RegionDetections(region, _map_to_image(detections, pixels.shape[1::-1], region, is_roi))
             for (pixels, region), detections in zip(crops, outputs, strict=True)

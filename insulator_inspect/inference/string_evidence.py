@@ -23,7 +23,7 @@ MIN_PROPOSAL_EVIDENCE = 0.3
 UNBOXED_SCORE = 0.05  # stands in for the box's score where only the string shows a missing disc
 
 
-def _get_centers(xyxy: np.ndarray) -> np.ndarray:
+def _compute_centers(xyxy: np.ndarray) -> np.ndarray:
     return (xyxy[:, :2] + compute_box_sizes(xyxy) / 2) @ (1, 1j)
 
 
@@ -35,10 +35,10 @@ def _is_repeated(string: InsulatorString, points: np.ndarray) -> bool:
 def select_strings(views: Sequence[RegionDetections]) -> list[InsulatorString]:
     """Fit the strings of each view, and keep each physical string once, from the view that shows it best."""
     candidates = [
-        s
+        string
         for region, view_detections in views
         if view_detections.discs
-        for s in fit_strings(view_detections.discs, region.xyxy)
+        for string in fit_strings(view_detections.discs, region.xyxy)
     ]
     strings, points = [], np.zeros(0, complex)
     for string in sorted(candidates, key=lambda string: -string.scores.sum()):
@@ -57,15 +57,16 @@ def rescore_missing_discs(detections: Detections, strings: Sequence[InsulatorStr
     """
     points = np.concatenate([np.zeros(0, complex), *(string.points for string in strings)])
     pitches = np.concatenate([[], *(string.pitches for string in strings)])
-    evidence = np.nan_to_num(np.concatenate([[], *(s.missing_scores for s in strings)]), nan=UNKNOWN_EVIDENCE)
+    missing_scores = np.concatenate([[], *(string.missing_scores for string in strings)])
+    evidence, is_detected = np.nan_to_num(missing_scores, nan=UNKNOWN_EVIDENCE), ~np.isnan(missing_scores)
     is_rescored = detections.labels == label
     boxes = detections[is_rescored]
-    is_near = np.abs(_get_centers(boxes.xyxy)[:, None] - points) < MAX_BOX_DISTANCE * pitches
+    is_near = np.abs(_compute_centers(boxes.xyxy)[:, None] - points) < MAX_BOX_DISTANCE * pitches
     box_evidence = np.where(is_near, evidence, 0).max(1, initial=MIN_EVIDENCE)
     box_evidence[~is_near.any(1)] = UNKNOWN_EVIDENCE
 
     is_covered = is_near | np.reshape([is_inside_box(points, xyxy) for xyxy in boxes.xyxy], is_near.shape).astype(bool)
-    is_strong, is_detected = boxes.scores >= UNBOXED_SCORE, np.concatenate([[], *(s.scores for s in strings)]) > 0
+    is_strong = boxes.scores >= UNBOXED_SCORE
     is_proposed = is_detected & (evidence >= MIN_PROPOSAL_EVIDENCE) & ~is_covered[is_strong].any(0)
     is_replaced = ~is_strong & is_near[:, is_proposed].any(1)
     boxes = replace(boxes, scores=np.sqrt(boxes.scores * box_evidence))[~is_replaced]
@@ -83,9 +84,10 @@ def _find_failed_positions(
     strings: Sequence[InsulatorString], missing_xyxy: np.ndarray, broken_xyxy: np.ndarray
 ) -> list[set[int]]:
     """Return the failed positions of each string, from 0. Each box goes to the string that is nearest to it."""
+    if not strings:
+        return []
     failed: list[set[int]] = [set() for _ in strings]
-    for xyxy in missing_xyxy if strings else ():
-        center = _get_centers(xyxy[None])
+    for xyxy, center in zip(missing_xyxy, _compute_centers(missing_xyxy), strict=True):
         distances = [np.abs(string.points - center) / string.pitches for string in strings]
         # Of the positions in a box, such as those of overlapping strings, the one that looks bare is meant.
         affinities = [
@@ -96,7 +98,7 @@ def _find_failed_positions(
         if affinities[index].any():
             is_bare = is_inside_box(strings[index].points, xyxy) & (strings[index].missing_scores > 0.5)
             failed[index] |= {int(affinities[index].argmax()), *np.flatnonzero(is_bare).tolist()}
-    for center in _get_centers(broken_xyxy) if strings else ():
+    for center in _compute_centers(broken_xyxy):
         distances = [np.abs(string.points - center) / string.pitches for string in strings]
         index = int(np.argmin([distance.min() for distance in distances]))
         if distances[index].min() < 2:  # a shell's radius is up to two foreshortened pitches

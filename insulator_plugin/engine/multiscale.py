@@ -96,8 +96,10 @@ def build_multiscale_detector(
 
 
 def _replace_predictions(detector: MultiScaleDetector, sample: DetDataSample) -> DetDataSample:
-    found = detector(LazyImage.open(Path(sample.img_path), detector.initial_decode_size_px))
-    columns = dict(bboxes=found.xyxy.astype(np.float32), scores=found.scores.astype(np.float32), labels=found.labels)
+    detections = detector(LazyImage.open(Path(sample.img_path), detector.initial_decode_size_px))
+    columns = dict(
+        bboxes=detections.xyxy.astype(np.float32), scores=detections.scores.astype(np.float32), labels=detections.labels
+    )
     sample.pred_instances = InstanceData(**{name: torch.from_numpy(column) for name, column in columns.items()})
     return sample
 
