@@ -38,8 +38,8 @@ def select_channels(activations: Tensor, targets: Tensor, count: int) -> Tensor:
     for _ in range(len(gram) - count):
         index = (coefficients.square().sum(1) / inverse.diagonal()).masked_fill(~is_kept, torch.inf).argmin()
         column = inverse[:, index] / inverse[index, index]
-        coefficients -= column[:, None] * coefficients[index]
-        inverse -= column[:, None] * inverse[index]
+        coefficients.addr_(column, -coefficients[index])
+        inverse.addr_(column, -inverse[index])
         is_kept[index] = False
     return is_kept.nonzero()[:, 0]
 
