@@ -1,6 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 DATA ?= demo
 BIN := .venv/bin
+INSTALLER ?= $(BIN)/python -m pip
 RUN := work_dirs/demo-$(shell date +%Y%m%d-%H%M%S)
 PRINT_DATA_ROOT := import sys; from insulator_plugin.datasets.spec import DatasetSpec; \
 	print(DatasetSpec(sys.argv[1]).read_annotations().root)
@@ -11,7 +12,7 @@ install: .venv/installed
 
 .venv/installed: setup.py .python-version $(wildcard requirements/*.txt)
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(INSTALLER) install --quiet --editable '.[dev]'
 	touch $@
 
 node_modules: package.json package-lock.json
@@ -28,9 +29,12 @@ demo: install
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
-# mypy discards a cache that was written for another platform, so each has its own.
+# Windows and macOS differ in the standard library, so their checks skip the other libraries' types, without which
+# overloads cannot be resolved. mypy discards a cache that was written for another platform, so each has its own.
 lint: install node_modules
 	npm run --silent lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	printf '%s\n' linux win32 darwin | xargs -P 3 -I {} $(BIN)/mypy --platform {} --cache-dir .mypy_cache/{}
+	$(BIN)/mypy --platform linux
+	printf '%s\n' win32 darwin | xargs -P 2 -I {} $(BIN)/mypy --platform {} --cache-dir .mypy_cache/{} \
+		--no-site-packages --disable-error-code call-overload
