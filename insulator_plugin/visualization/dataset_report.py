@@ -19,8 +19,16 @@ from insulator_inspect.utils.portability import format_file_url, get_relative_pa
 
 from ..datasets.annotations.structures import AnnotationSet, ImageAnnotation, ValidationIssue
 from ..datasets.splits.grouping import ImageGroups
-from ..datasets.splits.leakage import describe_clean_splits, describe_leaks, describe_seen_images, describe_small_splits
+from ..datasets.splits.leakage import (
+    describe_clean_splits,
+    describe_leaks,
+    describe_seen_images,
+    describe_small_splits,
+    find_leaked_images,
+    get_upstream_splits,
+)
 from ..datasets.statistics import get_statistics_headers, summarize_boxes
+from ..model_zoo import ALL_TRAINING_DATASETS
 from .drawing import draw_boxes
 
 TEMPLATE_PATH = Path(__file__).with_name("dataset_report.html")
@@ -34,6 +42,12 @@ class _ImageLink(NamedTuple):
     name: str
     splits: str
     url: str  # relative to the page
+
+
+class _Leak(NamedTuple):
+    name: str
+    reason: str
+    upstream_name: str | None  # an image of its group that a model is trained or selected on first
 
 
 def _encode_jpeg(image: np.ndarray) -> str:
@@ -76,6 +90,24 @@ def _sample_evenly[Item](items: Sequence[Item], count: int) -> list[Item]:
     return [items[index] for index in np.linspace(0, len(items) - 1, min(count, len(items))).astype(int)]
 
 
+def _list_leaks(annotations: AnnotationSet, groups: ImageGroups, split: str) -> list[_Leak]:
+    """Return every leaked image of ``split``. ``groups.links`` would miss those that are linked within the split."""
+    upstream_splits = get_upstream_splits(split)
+    upstream_names = [annotations.get_image_name(r) for r in annotations.records if r.splits & upstream_splits]
+    names_by_duplicate_id = {groups.duplicate_ids[name]: name for name in upstream_names}
+    names_by_group_id = {groups.group_ids[name]: name for name in upstream_names}
+    leaked_paths = find_leaked_images(annotations, groups.group_ids, split, ALL_TRAINING_DATASETS)
+    leaks = []
+    for name in (annotations.get_image_name(r) for r in annotations.get_split(split) if r.path in leaked_paths):
+        if upstream_name := names_by_duplicate_id.get(groups.duplicate_ids[name]):
+            leaks.append(_Leak(name, "is a near-duplicate of", upstream_name))
+        elif upstream_name := names_by_group_id.get(groups.group_ids[name]):
+            leaks.append(_Leak(name, "shares a group with", upstream_name))
+        else:
+            leaks.append(_Leak(name, "or an image of its group was in the shipped models' training set", None))
+    return leaks
+
+
 def check_output_paths(page_path: Path, issues_path: Path) -> None:
     """Refuse to overwrite any file except an earlier page, recognized by its header, and its list of issues."""
     header = TEMPLATE_PATH.read_text(encoding="utf-8").partition("{{")[0]
@@ -99,6 +131,7 @@ def write_dataset_report(
         if records[first].splits != records[second].splits
         and (records[first].splits | records[second].splits) & {"train", "val"}
     ]
+    held_out_splits = filter(get_upstream_splits, annotations.splits)
     previewed_pairs = _sample_evenly(leaking_pairs, MAX_PAIR_PREVIEWS)
     samples = {
         split: [annotations.get_image_name(r) for r in _sample_evenly(annotations.get_split(split), SAMPLES_PER_SPLIT)]
@@ -130,6 +163,7 @@ def write_dataset_report(
         warnings=describe_leaks(annotations, groups)
         + describe_seen_images(annotations)
         + describe_small_splits(annotations, groups),
+        leaks_by_split={split: _list_leaks(annotations, groups, split) for split in held_out_splits},
         leaking_pairs=leaking_pairs,
         previewed_pairs=previewed_pairs,
         samples=samples,

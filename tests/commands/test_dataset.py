@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 from collections import defaultdict
 from pathlib import Path
@@ -17,6 +18,7 @@ from helpers import (
 )
 
 from insulator_plugin.datasets.annotations.reading import read_annotations
+from insulator_plugin.datasets.splits import leakage
 
 
 @pytest.fixture
@@ -98,6 +100,21 @@ def test_check_page_lists_issues_and_escapes_html(flight, capsys):
     assert "<script" not in page
     assert page.count('alt="The box') == 1  # the 1 x 1 px box
     assert "Leakage: 1 of the 2" in capsys.readouterr().out
+
+
+def test_check_page_names_every_leaked_image(tmp_path, monkeypatch):
+    """The links of a group are a spanning tree, so some of its images are in no pair that joins two splits."""
+    seeds = {"test/a": 0, "test/b": 0, "test/c": 0, "test/seen": 1, "test/clean": 2, "train/z": 0, "val/clean": 3}
+    for name, seed in seeds.items():
+        write_image(tmp_path / f"data/{name}.jpg", create_texture(seed))
+        write_files(tmp_path / "data", {f"{name}.xml": build_voc_xml(("insulator", 20, 10, 160, 50))})
+    monkeypatch.setattr(
+        leakage, "find_seen_images", lambda records, _: {r.path for r in records if "seen" in r.path.name}
+    )
+    run_insulator("dataset", "check", "data", "--out", "page.html")
+    [table] = re.findall(r'<details id="leaked-.*?</details>', Path("page.html").read_text(encoding="utf-8"), re.DOTALL)
+    rows = [re.findall(r'href="data/(.*?).jpg"', row) for row in table.split("<tr>")[1:]]
+    assert rows == [["test/a", "train/z"], ["test/b", "train/z"], ["test/c", "train/z"], ["test/seen"]]
 
 
 def write_split_dataset(root, labels_by_split):
