@@ -1,7 +1,9 @@
 """The CSV files of images, of defect boxes, and of the changes since the earlier flights."""
 
 import csv
+import io
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, TextIO
 
 from ..io.tables import escape_formula
@@ -32,13 +34,22 @@ def format_thresholds(thresholds: dict[str, float]) -> str:
     return "; ".join(f"{name} {score:g}" for name, score in thresholds.items())
 
 
+def format_csv_rows(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> Iterator[str]:
+    """Yield the header and each of ``rows`` for a spreadsheet. A missing key is empty, and text is never a formula."""
+    buffer = io.StringIO("\ufeff", newline="")  # without it, Excel does not take the file for UTF-8
+    buffer.seek(0, io.SEEK_END)
+    writer = csv.writer(buffer)
+    cell_rows = ([escape_formula(c) if isinstance(c, str) else c for c in map(row.get, columns)] for row in rows)
+    for cells in chain([columns], cell_rows):
+        writer.writerow(cells)
+        yield buffer.getvalue()
+        buffer.seek(0)
+        buffer.truncate()
+
+
 def write_csv(file: TextIO, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
-    """Write ``rows`` for a spreadsheet. A missing key is an empty cell, and text is never a formula."""
-    file.write("\ufeff")  # without it, Excel does not take the file for UTF-8
-    writer = csv.writer(file)
-    writer.writerow(columns)
-    for row in rows:
-        writer.writerow(escape_formula(cell) if isinstance(cell, str) else cell for cell in map(row.get, columns))
+    """Write ``rows`` as ``format_csv_rows`` formats them."""
+    file.writelines(format_csv_rows(columns, rows))
 
 
 def count_boxes(result: InspectionResult) -> dict[str, Any]:
@@ -80,13 +91,18 @@ def _iterate_defect_rows(register: Register, result: InspectionResult) -> Iterat
             yield row | dict(confidence=box["score"], threshold=threshold, insulator=box["insulator_number"])
 
 
-def write_defects_csv(contents: ReportContents, file: TextIO) -> None:
-    """Write defects.csv, with a row for each defect box. ``insulator`` and ``number`` are as the page shows them."""
+def format_defect_rows(contents: ReportContents) -> Iterator[str]:
+    """Yield the header of defects.csv, and a row for each defect box in the order of ``contents.results``."""
     columns = [*_LOCATION_COLUMNS, "label", "confidence", *_CORNER_COLUMNS, "insulator", "crop", "model_sha256"]
     columns += ["threshold", *_CAPTURE_COLUMNS, "state", "defect_id", "number"]
     columns += [*POSITION_COLUMNS, "view_count", "all_views_score"]
     rows = (row for result in contents.results for row in _iterate_defect_rows(contents.register, result))
-    write_csv(file, columns + list_tower_columns(contents.summary), rows)
+    return format_csv_rows(columns + list_tower_columns(contents.summary), rows)
+
+
+def write_defects_csv(contents: ReportContents, file: TextIO) -> None:
+    """Write defects.csv. ``insulator`` and ``number`` are as the page shows them."""
+    file.writelines(format_defect_rows(contents))
 
 
 def write_changes_csv(contents: ReportContents, file: TextIO) -> None:

@@ -8,8 +8,8 @@ type Content = Template | list[Template] | str | int | float | None
 
 
 def read_asset(name: str) -> str:
-    """Return the text of a file in this package."""
-    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+    """Return the text of a file in the directory static."""
+    return (Path(__file__).with_name("static") / name).read_text(encoding="utf-8")
 
 
 def render_html(content: Content, format_spec: str = "") -> str:

@@ -60,6 +60,11 @@ def describe_disc(placement: Placement) -> str:
     return f"{text} from the {'tower end' if placement.is_from_tower_end else 'nearer end, which may be either'}"
 
 
+def describe_priority(defect: Defect, placement: Placement | None) -> str | None:
+    """Return the reviewer's priority, or else, for example, "low (suggested)"."""
+    return defect.priority or (f"{placement.priority} (suggested)" if placement and placement.priority else None)
+
+
 def describe_grade(placement: Placement, rule_name: str) -> str | None:
     """State the suggested priority and its reason, or return None if the rule does not cover the defect."""
     if not any(grade := placement.grade):

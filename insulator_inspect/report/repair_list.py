@@ -92,17 +92,15 @@ def _sort_by_string(contents: ReportContents, defects: list[Defect]) -> list[Def
 def iterate_tower_repairs(contents: ReportContents) -> Iterator[TowerRepairs]:
     """Yield each tower that has an open defect, the most urgent first."""
     changes = {row.get("defect_id") or row.get("previous_defect_id"): row for row in contents.changes}
-    for tower in [*contents.summary["towers"], None]:
-        defects = list(contents.register.list_tower_defects(tower and tower["name"]))
-        unreviewed_count = sum(defect.status == "unreviewed" for defect in defects)
+    for tower in (row.fields for row in contents.tower_rows if row.open_defects):
+        defects, unreviewed_count = contents.register.list_tower_defects(tower["name"]), tower["unreviewed_detections"]
         open_defects = _sort_by_string(contents, [defect for defect in defects if defect.status == "open"])
         repairs = [(defect, _create_row(contents, defect)) for defect in open_defects]
         for defect, row in repairs:
             row.update(unreviewed_at_tower=unreviewed_count)
             if change := changes.get(defect.id):
                 row.update({column: change.get(column) for column in _COMPARISON_COLUMNS})
-        if repairs:
-            yield TowerRepairs(tower, repairs, unreviewed_count)
+        yield TowerRepairs(None if tower["name"] is None else tower, repairs, unreviewed_count)
 
 
 def _iterate_rows(contents: ReportContents) -> Iterator[dict[str, Any]]:

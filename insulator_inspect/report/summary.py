@@ -12,17 +12,9 @@ from ..store.database import Store, find_duplicates
 from ..store.placements import Placement
 from ..store.questions import QuestionKind, list_question_items
 from ..store.register import Register
-from ..structures.results import (
-    CONCLUSIVE_STATUSES,
-    FORMAT_VERSION,
-    STATUSES,
-    InspectionResult,
-    ReviewedBox,
-    get_settings,
-)
+from ..structures.results import FORMAT_VERSION, STATUSES, InspectionResult, ReviewedBox, get_settings
 from .comparison import ChangeRow, compare_flights, list_earlier_flight_names
-
-_RANKING_KEYS = ("high_priority_defects", "confirmed_defects", "unreviewed_defects", "highest_score")
+from .tower_table import TowerRow, TowerTotals, rank_towers
 
 
 class ResultSpool:
@@ -45,6 +37,7 @@ class ReportContents(NamedTuple):
     register: Register
     results: Iterable[InspectionResult]
     summary: dict[str, Any]
+    tower_rows: list[TowerRow]
     changes: list[ChangeRow]
     questions: Mapping[str, QuestionKind]
     placements: Mapping[str, Placement]  # of the open defects
@@ -60,52 +53,6 @@ def get_box_tower(register: Register, result: InspectionResult, box: ReviewedBox
     """Return the tower of a defect box: the nearest one if the defect is located, and otherwise its image's."""
     defect = register.get_defect(box)
     return defect.tower if defect.position else result["tower"]
-
-
-class _TowerTotals:
-    """The counts of one tower's images. That of unreviewed defects is a lower bound, which more images do not raise."""
-
-    def __init__(self) -> None:
-        self.counts, self.max_label_counts, self.highest_score = Counter[str](), Counter[str](), 0.0
-
-    def add_image(self, status: str) -> None:
-        self.counts.update({"photos": 1, status: 1})
-
-    def add_defects(self, defects: list[ReviewedBox]) -> None:
-        """Count the boxes of one image."""
-        self.counts["defects"] += len(defects)
-        if unreviewed := [box for box in defects if box["state"] == "unreviewed" and box["is_counted"]]:
-            self.max_label_counts |= Counter(box["label"] for box in unreviewed)
-            self.highest_score = max(self.highest_score, *(box["score"] or 0 for box in unreviewed))
-
-    @property
-    def coverage(self) -> str:
-        if any(self.counts[status] for status in CONCLUSIVE_STATUSES):
-            return "inspected"
-        return "no_usable_image" if self.counts["photos"] else "not_photographed"
-
-
-def _summarize_towers(register: Register, totals: Mapping[str | None, _TowerTotals]) -> list[dict[str, Any]]:
-    """List the towers of the tower list, and the others that have an image or an open defect, the most urgent first."""
-    rows, count_keys = [], ("photos", "defects", *(status for status in STATUSES if status not in CONCLUSIVE_STATUSES))
-    for name, tower in register.towers.towers.items():
-        priorities = [defect.priority for defect in register.list_tower_defects(name) if defect.status == "open"]
-        is_adopted = name in register.towers.adopted_names
-        if priorities or name in totals or (tower.listed and not is_adopted):
-            total = totals.get(name) or _TowerTotals()
-            row = dict(
-                tower._asdict(),
-                attributes=dict(tower.attributes),
-                is_from_earlier_flight=is_adopted,
-                coverage=total.coverage,
-            )
-            row.update({key: total.counts[key] for key in count_keys})
-            row.update(unjudged_count=sum(total.counts[key] for key in count_keys[2:]))
-            row.update(high_priority_defects=priorities.count("high"), confirmed_defects=len(priorities))
-            rows.append(
-                row | dict(unreviewed_defects=total.max_label_counts.total(), highest_score=total.highest_score)
-            )
-    return sorted(rows, key=lambda row: (*(-row[key] for key in _RANKING_KEYS), not row["photos"]))
 
 
 def summarize_review(register: Register) -> dict[str, int]:
@@ -143,13 +90,13 @@ def _summarize_geometry(register: Register, pose_counts: Counter[str]) -> dict[s
 
 
 def compute_summary(
-    store: Store, register: Register, results: Iterable[InspectionResult]
-) -> tuple[dict[str, Any], list[ChangeRow]]:
-    """Return the contents of summary.json, and the rows of changes.csv."""
+    store: Store, register: Register, results: Iterable[InspectionResult], placements: Mapping[str, Placement]
+) -> tuple[dict[str, Any], list[TowerRow], list[ChangeRow]]:
+    """Return the contents of summary.json, the rows of the tower table, and the rows of changes.csv."""
     flight, run = register.flight, register.flight.run
     statuses, totals = Counter[str](), Counter[str]()
     box_counts = Counter({name: 0 for name, role in register.roles.items() if role == "defect"})
-    tower_totals: dict[str | None, _TowerTotals] = defaultdict(_TowerTotals)
+    tower_totals: dict[str | None, TowerTotals] = defaultdict(TowerTotals)
     visible_ids, pose_counts = defaultdict[str | None, set[str]](set), Counter[str]()
     for result in results:
         status, defects = result["review"]["status"], list_active_boxes(result, "defect")
@@ -168,7 +115,9 @@ def compute_summary(
         totals["fully_checked"] += result["review"]["is_fully_checked"]
         totals["unidentified"] += "preview" in result and not result.get("content_id")
     files = store.read_files()
-    duplicates, towers = find_duplicates(files, store.read_results()), _summarize_towers(register, tower_totals)
+    duplicates = find_duplicates(files, store.read_results())
+    tower_rows = rank_towers(register, tower_totals, placements)
+    towers = [row.fields for row in tower_rows if row.fields["name"] is not None]
     summary = dict(
         run,
         format_version=FORMAT_VERSION,
@@ -195,4 +144,4 @@ def compute_summary(
         coverages = {tower["name"]: tower["coverage"] for tower in towers} | {None: tower_totals[None].coverage}
         changes = compare_flights(register, coverages, visible_ids)
         summary["previous"] = dict(flight=", ".join(names), changes=Counter(row["change"] for row in changes))
-    return summary, changes
+    return summary, tower_rows, changes

@@ -22,12 +22,13 @@ from .formatting import (
     format_review_lines,
 )
 from .markup import read_asset, render_html
-from .placement_text import describe_disc, describe_grade, describe_position, describe_string
+from .placement_text import describe_disc, describe_grade, describe_position, describe_priority, describe_string
 from .repair_list import TowerRepairs, iterate_tower_repairs
 from .summary import ReportContents
 from .tower_plan import Offset, render_tower_plan
 
 _NO_TOWER_TITLE = "Images without a position"
+_PLAN_LEGEND = "Red: this defect. Gray: the others. Square: the tower. Arrow: the overview's line of sight"
 
 
 def _render_thumbnail(source: str, window: Sequence[float], xyxy: Sequence[float], kind: str) -> Template:
@@ -48,7 +49,7 @@ def _describe_question(defect: Defect, row: dict[str, Any]) -> str:
 
 def _render_figures(contents: ReportContents, defect: Defect, other_offsets_m: Sequence[Offset]) -> list[Template]:
     """Return the plan, the whole string, the defect, and the overview of the string's image."""
-    placement, best_box = contents.placements[defect.id], defect.observations[0].box
+    placement, (_, best_image, best_box, _) = contents.placements[defect.id], defect.observations[0]
     _, image, box, _ = placement.view
     figures, direction, camera_offset_m = [], "", None
     if pose := image.get("pose"):
@@ -58,9 +59,7 @@ def _render_figures(contents: ReportContents, defect: Defect, other_offsets_m: S
             east_m, north_m = LocalFrame(*defect.position[:2]).convert_to_meters(pose["latitude"], pose["longitude"])
             camera_offset_m = placement.offset_m[0] + east_m, placement.offset_m[1] + north_m
         plan = render_tower_plan(placement.offset_m, other_offsets_m, camera_offset_m)
-        figures.append(
-            t"<figure>{plan}<figcaption>Red: this defect. Arrow: the overview's line of sight</figcaption></figure>"
-        )
+        figures.append(t"<figure>{plan}<figcaption>{_PLAN_LEGEND}</figcaption></figure>")
     views: list[tuple[str, Sequence[float], Sequence[float], str, str]] = []
     if "preview" in image:
         caption = f"Overview{direction}: {format_image_name(image)}"
@@ -70,7 +69,13 @@ def _render_figures(contents: ReportContents, defect: Defect, other_offsets_m: S
                 (*locate_string_crop(placement.view), box["xyxy"], "string", "The insulator, in the same image")
             )
     if "crop" in best_box:
-        views.append((best_box["crop"], best_box["crop_xyxy"], best_box["xyxy"], "crop", "The defect"))
+        caption_fields: list[Any] = [
+            f"The defect: {format_image_name(best_image)}",
+            best_image.get("capture_time", "")[:19].replace("T", " "),
+            best_box["insulator_number"] and f"insulator {best_box['insulator_number']} in this image",
+        ]
+        caption = " · ".join(filter(None, caption_fields))
+        views.append((best_box["crop"], best_box["crop_xyxy"], best_box["xyxy"], "crop", caption))
     for name, window, xyxy, kind, caption in views:
         if data := contents.read_thumbnail(name):
             thumbnail = _render_thumbnail(f"data:image/jpeg;base64,{b64encode(data).decode()}", window, xyxy, kind)
@@ -87,13 +92,8 @@ def _render_repair(
         row.get("change") not in (None, "possibly_seen_before") and CHANGE_TITLES[row["change"]],
         row["observations"] > 1 and f"seen in {row['observations']} images",
     ]
-    caption_fields: list[Any] = [
-        format_image_name(defect.observations[0].image),
-        row["capture_time"] and row["capture_time"][:19].replace("T", " "),
-        row["insulator"] and f"insulator {row['insulator']} in this image",
-    ]
     warning = t'<p class="alert">{_describe_question(defect, row)}</p>' if row["question"] else None
-    priority = defect.priority or (f"{placement.priority} (suggested)" if placement.priority else "not set")
+    priority = describe_priority(defect, placement) or "not set"
     notes = describe_position(defect), describe_grade(placement, contents.register.grading_rule.name)
     return t"""<tr><td><article>
       <h3>{defect.id} · {defect.label} <span class="priority {placement.priority}">Priority: {priority}
@@ -103,7 +103,6 @@ def _render_repair(
       <p class="quiet">{" · ".join(filter(None, history_fields))}</p>{warning}
       <p class="comment">{defect.comment}</p>
       <div class="thumbnails">{_render_figures(contents, defect, offsets_m)}</div>
-      <p class="quiet">{" · ".join(filter(None, caption_fields))}</p>
       <p class="signature"><span>☐ Repaired</span><span>By</span><span>Date</span></p>
     </article></td></tr>"""
 

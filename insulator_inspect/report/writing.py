@@ -92,9 +92,9 @@ def write_report(store: Store, locator: SourceLocator) -> dict[str, Any]:
     update_crops(store, register, locator, [placement.view for placement in placements.values()])
     with tempfile.TemporaryFile() as spool_file:
         results = ResultSpool(spool_file, register.iterate_results(store))
-        summary, changes = compute_summary(store, register, results)
+        summary, tower_rows, changes = compute_summary(store, register, results, placements)
         contents = ReportContents(
-            register, results, summary, changes, find_questions(register), placements, store.read_thumbnail
+            register, results, summary, tower_rows, changes, find_questions(register), placements, store.read_thumbnail
         )
         writers = _WRITERS | ({CHANGES_NAME: csv_files.write_changes_csv} if "previous" in summary else {})
         summary["output_files"] = [SUMMARY_NAME, *writers]

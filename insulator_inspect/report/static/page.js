@@ -1,116 +1,59 @@
-// The filters, and the views that follow them. Only one page of images is in the document at a time.
-import { createCaption, createCard, createCrops, createPreview, createTowerHeading } from "./page_cards.js";
-import {
-  createElement, formatAttributes, formatCount, formatScore, getElement, images, replaceKeepingFocus, report, setOptionalText,
-  setStatusColor, summary, towersByName,
-} from "./page_elements.js";
-import { drawPlot, findClickedTower } from "./page_plot.js";
+// The filters, and the list of images on screen and in print. On screen, only one page of images is in the document.
+import { createCard, createTowerHeading } from "./cards.js";
+import { report, summary, towers } from "./data.js";
+import { downloadBoxes } from "./download.js";
+import { createElement, formatCount, formatNumber, formatScore, getElement, setOptionalText } from "./elements.js";
+import { describeUnjudged, renderNotices } from "./notices.js";
+import { drawPlot, findClickedTower } from "./plot.js";
+import { FILTERED_STATUS, FILTERED_TITLE, selectResults } from "./selection.js";
+import { listChanges, renderChanges, renderTotals, renderTowers } from "./tables.js";
+import { initializeViewer, openViewer, restoreViewer } from "./viewer.js";
 
-const PAGE_SIZE = 48, CARD_CROP_COUNT = 4, MAX_TABLE_ROWS = 200, MAX_PRINTED_IMAGES = 2000;
-const FILTERED_STATUS = "filtered"; // an image all of whose defects the filters hide, which must not pass for healthy
-const STATE_ORDER = ["confirmed", "unreviewed", "dismissed"];
-const COVERAGE_TITLES = { not_photographed: "not photographed", no_usable_image: "no usable image" };
-const view = { status: null, tower: null, page: 0, towerRowCount: MAX_TABLE_ROWS, matches: [], enlargedIndex: 0 };
+const PAGE_SIZE = 48, CARD_CROP_COUNT = 4, MAX_TABLE_ROWS = 200, MAX_PRINTED_COUNT = 2000;
+const view = { status: null, towerIndex: null, page: 0, towerRowCount: MAX_TABLE_ROWS, isPrinting: false };
+let selection;
 
 const listCheckboxes = id => [...getElement(id).querySelectorAll("input")];
-const listCheckedValues = id => listCheckboxes(id).filter(input => input.checked).map(input => input.value);
-const isDefectFilterActive = () => getElement("score").valueAsNumber > 0 ||
-  [...listCheckboxes("classes"), ...listCheckboxes("states")].some(input => input.checked !== input.defaultChecked);
+const listValues = (id, isChecked) => listCheckboxes(id).filter(input => input.checked === isChecked).map(input => input.value);
 
-function prepareImages() {
-  const rankStatus = status => status === "defect" ? 0 : report.statuses[status].isConclusive ? 2 : 1;
-  for (const image of images) {
-    image.defects = image.boxes.filter(box => box.role === "defect")
-      .sort((first, second) => STATE_ORDER.indexOf(first.state) - STATE_ORDER.indexOf(second.state));
-    image.searchText = [image.name, image.tower, ...image.defects.map(box => box.defect_id)].join("\n").toLowerCase();
-    const [top] = image.defects;
-    image.sortKey = [towersByName.get(image.tower)?.rank ?? towersByName.size, rankStatus(image.status),
-      top?.state === "confirmed" ? -2 : -(top?.score ?? 0)];
-  }
-  images.sort((first, second) => first.sortKey.map((value, index) => value - second.sortKey[index]).find(Boolean) ?? 0);
+function describeFilters() {
+  const { status, searchText, minScore } = selection.filters;
+  const describeChoice = (id, noun) =>
+    listCheckboxes(id).some(input => input.checked !== input.defaultChecked) && (listValues(id, true).join(" or ") || `no ${noun}`);
+  const texts = [
+    status === FILTERED_STATUS ? FILTERED_TITLE : report.statuses[status]?.title, selection.tower?.title, searchText && `"${searchText}"`,
+    describeChoice("classes", "class"), describeChoice("states", "state"), minScore && `score from ${formatScore(minScore)}, or confirmed`,
+  ].filter(Boolean);
+  return texts.length ? `Filters: ${texts.join("; ")}.` : "";
 }
 
-function applyDefectFilter() {
-  const labels = new Set(listCheckedValues("classes")), states = new Set(listCheckedValues("states"));
-  const minScore = getElement("score").valueAsNumber, isActive = isDefectFilterActive();
-  // The displayed score is compared, so that a box shown as 0.70 passes "from 0.70".
-  const isVisible = box => (labels.has(box.label) || !Object.hasOwn(summary.defects, box.label)) && states.has(box.state) &&
-    (box.score === null || Number(formatScore(box.score)) >= minScore);
-  for (const image of images) {
-    image.visibleDefects = image.defects.filter(isVisible);
-    image.group = isActive && image.status === "defect" && !image.visibleDefects.length ? FILTERED_STATUS : image.status;
-  }
-}
-
-function renderTotals(scopedImages) {
-  const groups = Map.groupBy(scopedImages, image => image.group), getCount = status => groups.get(status)?.length ?? 0;
-  const createTotal = (status, count, title) => setStatusColor(createElement("button",
-    { value: status ?? "", ariaPressed: view.status === status, onclick: () => toggleFilter("status", status) },
-    createElement("b", {}, count.toLocaleString("en")), title), status);
-  const totals = Object.entries(report.statuses)
-    .filter(([status, { isConclusive }]) => isConclusive || summary.statuses[status])
-    .map(([status, { title }]) => createTotal(status, getCount(status), title));
-  if (getCount(FILTERED_STATUS) || view.status === FILTERED_STATUS) {
-    totals.push(createTotal(FILTERED_STATUS, getCount(FILTERED_STATUS), "Defect hidden by filters"));
-  }
-  replaceKeepingFocus(getElement("totals"), [createTotal(null, scopedImages.length - getCount(FILTERED_STATUS), "All images"), ...totals]);
-
-  const boxesByLabel = Map.groupBy(scopedImages.flatMap(image => image.visibleDefects), box => box.label);
-  const counts = Object.keys(summary.defects).map(label => `${(boxesByLabel.get(label)?.length ?? 0).toLocaleString("en")} ${label}`);
-  getElement("subtitle").textContent =
-    `${formatCount(summary.files, "file")} · boxes: ${counts.join(", ")} · ${summary.written.slice(0, 16).replace("T", " ")}`;
-}
-
-function renderTowers() {
-  const createCountCell = count => createElement("td", {}, count ? createElement("b", {}, count) : "0");
-  replaceKeepingFocus(getElement("towers"), summary.towers.slice(0, view.towerRowCount).map(tower => {
-    const button = createElement("button", {
-      value: tower.name, ariaPressed: view.tower === tower.name, title: formatAttributes(tower).join("\n"),
-      onclick: () => toggleFilter("tower", tower.name),
-    }, tower.name);
-    const unreviewedCell = tower.coverage === "inspected"
-      ? createCountCell(tower.unreviewed_defects) : createElement("td", {}, COVERAGE_TITLES[tower.coverage]);
-    return createElement("tr", {}, createElement("td", {}, button), createCountCell(tower.confirmed_defects), unreviewedCell,
-      createElement("td", {}, tower.photos), createElement("td", {}, tower.unjudged_count));
-  }));
-  getElement("all-towers").hidden = summary.towers.length <= view.towerRowCount;
-  getElement("all-towers").textContent = `Show all ${formatCount(summary.towers.length, "tower")}`;
-}
-
-function renderChanges() {
-  const changes = report.changes.filter(change => view.tower === null || change.tower === view.tower);
-  const describeDefect = (id, state) => id ? `${id}, ${state}` : "";
-  getElement("changes").replaceChildren(...changes.slice(0, MAX_TABLE_ROWS).map(change => createElement("tr", {}, [
-    change.tower, report.changeTitles[change.change], change.label,
-    describeDefect(change.defect_id, change.state), describeDefect(change.previous_defect_id, change.previous_state),
-  ].map(text => createElement("td", {}, text)))));
-  getElement("changes-count").textContent = `${Math.min(changes.length, MAX_TABLE_ROWS)} of ${formatCount(report.changes.length, "row")} shown.`;
+function describeBoxes() {
+  const { boxes, entries } = selection;
+  const labelTexts = [...Map.groupBy(boxes, box => box.label)].map(([label, group]) => `${formatNumber(group.length)} ${label}`);
+  const otherCount = entries.reduce((count, entry) => count + entry.boxes.length, 0) - boxes.length;
+  return formatCount(boxes.length, "defect box", "defect boxes") + (boxes.length ? ` (${labelTexts.join(", ")}).` : ".") +
+    (otherCount ? ` Images with other results have ${formatNumber(otherCount)} more.` : "");
 }
 
 function renderImages(firstIndex, count, maxCropCount) {
-  const pageImages = view.matches.slice(firstIndex, firstIndex + count);
-  getElement("cards").replaceChildren(...pageImages.flatMap((image, index) => [
-    ...summary.towers.length && image.tower !== pageImages[index - 1]?.tower ? [createTowerHeading(image.tower)] : [],
-    createCard(image, maxCropCount, () => enlargeImage(firstIndex + index)),
+  const { matches, tower: selectedTower } = selection, entries = matches.slice(firstIndex, firstIndex + count);
+  const getTower = index => entries[index] && (selectedTower ?? entries[index].image.tower);
+  getElement("cards").replaceChildren(...entries.flatMap((entry, index) => [
+    ...getTower(index) !== getTower(index - 1) ? [createTowerHeading(getTower(index))] : [],
+    createCard(entry, maxCropCount, boxNumber => openViewer(matches, firstIndex + index, boxNumber)),
   ]));
-  const filterTexts = [
-    view.status === FILTERED_STATUS ? "Defect hidden by filters" : report.statuses[view.status]?.title, view.tower,
-    getElement("search").value && `"${getElement("search").value}"`,
-    isDefectFilterActive() && `${listCheckedValues("classes").join(" or ") || "no class"}, ` +
-      `${listCheckedValues("states").join(" or ") || "no state"}, with confidence from ${getElement("score-text").value}`,
-  ].filter(Boolean);
-  getElement("showing").textContent = (pageImages.length ? `Showing ${firstIndex + 1} to ${firstIndex + pageImages.length} of ` : "") +
-    formatCount(view.matches.length, "image") + (filterTexts.length ? `. Filters: ${filterTexts.join("; ")}.` : ".");
+  const range = entries.length < matches.length ? `${formatNumber(firstIndex + 1)} to ${formatNumber(firstIndex + entries.length)} of ` : "";
+  getElement("showing").textContent = `Showing ${range}${formatCount(matches.length, "image")}, with ${describeBoxes()} ${describeFilters()}`;
 }
 
 // Saves the filters in the history entry, from which Back and Reload restore them.
 function saveFilters() {
   const inputs = [...getElement("filters").querySelectorAll("input")].map(({ value, checked }) => ({ value, checked }));
-  history.replaceState({ written: summary.written, status: view.status, tower: view.tower, page: view.page, inputs }, "");
+  history.replaceState({ written: summary.written, status: view.status, towerIndex: view.towerIndex, page: view.page, inputs }, "");
 }
 
 function showPage(page) {
-  const pageCount = Math.ceil(view.matches.length / PAGE_SIZE);
+  const pageCount = Math.ceil(selection.matches.length / PAGE_SIZE);
   view.page = page;
   renderImages(page * PAGE_SIZE, PAGE_SIZE, CARD_CROP_COUNT);
   getElement("pager").hidden = pageCount < 2;
@@ -119,97 +62,69 @@ function showPage(page) {
   getElement("next").ariaDisabled = page >= pageCount - 1;
 }
 
-function applyFilters(page = 0) {
-  const text = getElement("search").value.trim().toLowerCase();
-  applyDefectFilter();
-  const scopedImages = images.filter(image => (view.tower === null || image.tower === view.tower) && image.searchText.includes(text));
-  view.matches = scopedImages.filter(image => view.status === null ? image.group !== FILTERED_STATUS : image.group === view.status);
-  getElement("score-text").value = formatScore(getElement("score").valueAsNumber);
-  document.body.classList.toggle("has-tower-filter", view.tower !== null);
-  getElement("printed-tower").replaceChildren(view.tower === null ? "" : createTowerHeading(view.tower));
-  renderTotals(scopedImages);
-  renderTowers();
-  renderChanges();
-  drawPlot(view.matches, view.tower);
+const selectTower = tower => toggleFilter("towerIndex", tower.index);
+
+function renderScreen(page) {
+  view.isPrinting = false;
+  renderTotals(selection, status => toggleFilter("status", status));
+  renderTowers(selection.rows.slice(0, view.towerRowCount), selection.tower, selectTower);
+  getElement("all-towers").hidden = towers.length <= view.towerRowCount;
+  renderChanges(listChanges(selection.tower), MAX_TABLE_ROWS);
+  drawPlot(selection);
   showPage(page);
+}
+
+// Replaces the page of images and the first rows of the tables by all of them, and says at the top what is still left out.
+function renderPrint() {
+  const { tower, rows, matches } = selection;
+  const printedRows = rows.filter(row => !tower || row.tower === tower), changes = listChanges(tower);
+  view.isPrinting = true;
+  renderTowers(printedRows.slice(0, MAX_PRINTED_COUNT), null, selectTower);
+  renderChanges(changes, MAX_PRINTED_COUNT);
+  renderImages(0, MAX_PRINTED_COUNT, Infinity);
+  const truncations = Object.entries({ image: matches, tower: printedRows, change: changes })
+    .filter(([, items]) => items.length > MAX_PRINTED_COUNT)
+    .map(([noun, items]) => `the first ${formatNumber(MAX_PRINTED_COUNT)} of ${formatCount(items.length, noun)}`);
+  setOptionalText("printed-limit", truncations.length ? `This print has only ${truncations.join(" and ")}. Filter the page to print the others.` : "");
+  setOptionalText("printed-filters", describeFilters());
+  setOptionalText("printed-review", tower &&
+    `Review: ${formatCount(tower.confirmed_defects, "open defect")}, ${formatCount(tower.unreviewed_detections, "unreviewed detection")}.`);
+  setOptionalText("printed-unchecked", tower && describeUnjudged(tower, tower.images));
+  getElement("printed-tower").replaceChildren(tower ? createTowerHeading(tower) : "");
+}
+
+function applyFilters(page = 0) {
+  selection = selectResults({
+    status: view.status, towerIndex: view.towerIndex, searchText: getElement("search").value,
+    hiddenLabels: listValues("classes", false), hiddenStates: listValues("states", false), minScore: getElement("score").valueAsNumber,
+  });
+  getElement("score-text").value = formatScore(selection.filters.minScore);
+  getElement("download").disabled = !selection.boxes.length;
+  document.body.classList.toggle("has-tower-filter", selection.tower !== null);
+  renderScreen(page);
 }
 
 function toggleFilter(key, value) {
   view[key] = view[key] === value ? null : value;
-  if (key === "tower") view.status = null; // or a healthy tower would show no image
+  if (key === "towerIndex") view.status = null; // or a healthy tower would show no image
   applyFilters();
   saveFilters();
 }
 
-function enlargeImage(index) {
-  const image = view.matches[index], container = getElement("viewer-image");
-  if (!image) return;
-  view.enlargedIndex = index;
-  getElement("viewer-caption").replaceChildren(...createCaption(image, true));
-  container.replaceChildren(image.preview ? createPreview(image) : "");
-  container.style.setProperty("--aspect", image.width / image.height);
-  container.classList.remove("zoomed");
-  getElement("viewer-crops").replaceChildren(createCrops(image.visibleDefects));
-  getElement("viewer-previous").ariaDisabled = index === 0;
-  getElement("viewer-next").ariaDisabled = index === view.matches.length - 1;
-  if (!getElement("viewer").open) getElement("viewer").showModal();
-}
-
-function toggleZoom({ clientX, clientY }) {
-  const container = getElement("viewer-image"), before = container.firstElementChild?.getBoundingClientRect();
-  if (!before || !container.classList.toggle("zoomed")) return;
-  const after = container.firstElementChild.getBoundingClientRect(), factor = after.width / before.width;
-  container.scrollBy(after.x + (clientX - before.x) * factor - clientX, after.y + (clientY - before.y) * factor - clientY);
-}
-
-function focusEnlargedCard() {
-  const page = Math.floor(view.enlargedIndex / PAGE_SIZE);
-  if (page !== view.page) showPage(page);
-  const card = getElement("cards").querySelectorAll("article")[view.enlargedIndex % PAGE_SIZE];
-  (card.querySelector(".enlarge") ?? getElement("showing")).focus();
+function focusCard(index) {
+  const page = Math.floor(index / PAGE_SIZE);
+  if (page !== view.page) {
+    showPage(page);
+    saveFilters();
+  }
+  const card = getElement("cards").querySelectorAll("article")[index % PAGE_SIZE];
+  if (!card?.contains(document.activeElement)) (card?.querySelector(".enlarge") ?? getElement("showing")).focus();
+  document.activeElement.scrollIntoView({ block: "nearest" });
 }
 
 function toggleBoxes() {
   const isHidden = document.body.classList.toggle("hides-boxes");
   for (const button of document.querySelectorAll(".toggle-boxes")) button.textContent = isHidden ? "Show boxes" : "Hide boxes";
-}
-
-function renderFileList(id, title, names) {
-  getElement(id).hidden = !names.length;
-  getElement(id).firstElementChild.textContent = title;
-  getElement(id).lastElementChild.textContent = names.join("\n");
-}
-
-function renderNotices() {
-  const lostSpanCount = images.filter(image => "end_time_s" in image).length;
-  const { unreadable: unreadableCount, not_inspected: skippedCount, ...otherCounts } = summary.statuses;
-  const parts = [
-    unreadableCount > lostSpanCount && formatCount(unreadableCount - lostSpanCount, "unreadable file"),
-    lostSpanCount && formatCount(lostSpanCount, "damaged video span"),
-    skippedCount && formatCount(skippedCount, "skipped file"),
-    ...Object.entries(otherCounts).map(([status, count]) => count && !report.statuses[status].isConclusive &&
-      `${formatCount(count, "image")} with ${report.statuses[status].title.toLowerCase()}`),
-  ].filter(Boolean);
-  setOptionalText("unchecked", parts.length ? `Not judged, and so not known to be healthy: ${new Intl.ListFormat("en-GB").format(parts)}.` : "");
-  setOptionalText("coverage", report.coverageLines.join(" "));
-  getElement("coverage").classList.toggle("alert", report.coverageLines.length > 1);
-  setOptionalText("earlier", [
-    summary.other_settings_count && `Inspected earlier with another model or other options: ${formatCount(summary.other_settings_count, "image")}. ` +
-      "photos.csv gives the model and thresholds of each.",
-    summary.damaged_files.length && `Damaged since inspection: ${formatCount(summary.damaged_files.length, "file")}, ` +
-      "listed at the foot of the page. Their earlier results are shown.",
-  ].filter(Boolean).join(" "));
-  getElement("review").textContent = report.reviewLines.join(" ");
-  getElement("repair-links").hidden = !(summary.review.confirmed || summary.review.repaired || summary.review.mistakes);
-  getElement("review-hint").hidden = !(summary.review.unreviewed || summary.review.question_count);
-  getElement("scope").textContent = report.scope;
-  getElement("method").textContent = `Model ${summary.model.name}, SHA-256 ${summary.model.sha256}. Mode: ${summary.mode}. Thresholds: ` +
-    Object.entries(summary.thresholds).map(([label, score]) => `${label} ${score}`).join(", ") + "." +
-    (images.some(image => "frame" in image) ? ` Of videos, one frame in ${summary.frame_stride} was inspected, and counts as an image.` : "");
-  const duplicates = Object.entries(summary.duplicate_files).map(([name, original]) => `${name} = ${original}`);
-  renderFileList("others", `Passed over: ${formatCount(summary.other_files.length, "other file")}`, summary.other_files);
-  renderFileList("duplicates", `Counted once: ${formatCount(duplicates.length, "duplicate file")}`, duplicates);
-  renderFileList("damaged", `Damaged since inspection: ${formatCount(summary.damaged_files.length, "file")}`, summary.damaged_files);
 }
 
 function addEventHandlers() {
@@ -222,15 +137,15 @@ function addEventHandlers() {
   };
   form.onchange = saveFilters;
   form.onsubmit = event => event.preventDefault();
-  getElement("clear").onclick = () => { form.reset(); toggleFilter("tower", null); };
-  getElement("plot").onclick = event => { const name = findClickedTower(event); if (name) toggleFilter("tower", name); };
+  getElement("clear").onclick = () => { form.reset(); toggleFilter("towerIndex", null); };
+  getElement("download").onclick = () => downloadBoxes(selection.boxes);
+  getElement("plot").onclick = event => { const tower = findClickedTower(event); if (tower) selectTower(tower); };
   getElement("all-towers").onclick = () => {
     view.towerRowCount = Infinity;
-    renderTowers();
+    renderScreen(view.page);
     getElement("towers").rows[MAX_TABLE_ROWS].querySelector("button").focus();
   };
   for (const [id, step] of Object.entries({ previous: -1, next: 1 })) {
-    getElement(`viewer-${id}`).onclick = () => enlargeImage(view.enlargedIndex + step);
     getElement(id).onclick = () => {
       if (getElement(id).ariaDisabled === "true") return;
       showPage(view.page + step);
@@ -239,40 +154,38 @@ function addEventHandlers() {
       getElement("showing").scrollIntoView();
     };
   }
-  getElement("viewer-close").onclick = () => getElement("viewer").close();
-  getElement("viewer").onclose = focusEnlargedCard;
-  getElement("viewer-image").onclick = toggleZoom;
   for (const button of document.querySelectorAll(".toggle-boxes")) button.addEventListener("click", toggleBoxes);
   window.onkeydown = event => {
-    if (event.target.type === "search" || event.ctrlKey || event.metaKey || event.altKey) return;
-    const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    if (step && getElement("viewer").open) enlargeImage(view.enlargedIndex + step);
-    if (event.key.toLowerCase() === "h") toggleBoxes();
+    const isShortcut = event.target.type !== "search" && !(event.ctrlKey || event.metaKey || event.altKey);
+    if (isShortcut && event.key.toLowerCase() === "h") toggleBoxes();
   };
   getElement("print").onclick = async () => {
-    renderImages(0, MAX_PRINTED_IMAGES, Infinity);
+    renderPrint();
     await Promise.allSettled([...getElement("cards").querySelectorAll("img")].map(image => image.decode()));
     print();
   };
-  window.onafterprint = () => showPage(view.page);
-  window.onresize = () => drawPlot(view.matches, view.tower);
+  window.onbeforeprint = () => { if (!view.isPrinting) renderPrint(); };
+  window.onafterprint = () => renderScreen(view.page);
+  window.onresize = () => drawPlot(selection);
 }
 
 function initializePage() {
-  document.title = getElement("title").textContent = `Insulator inspection: ${summary.flight}`;
-  getElement("classes").append(...Object.keys(summary.defects).map(label =>
+  const labels = new Set([...Object.keys(summary.defects), ...towers.flatMap(tower => tower.open_defects.map(defect => defect.label))]);
+  getElement("classes").append(...[...labels].map(label =>
     createElement("label", {}, createElement("input", { type: "checkbox", value: label, defaultChecked: true }), " ", label)));
-  getElement("locations").hidden = !summary.towers.length;
-  getElement("comparison").hidden = !summary.previous;
-  getElement("comparison-title").textContent = `Compared with ${summary.previous?.flight}`;
-  prepareImages();
+  getElement("all-towers").textContent = `Show all ${formatCount(towers.length, "row")}`;
+  getElement("tower-count").textContent = formatCount(towers.length, "row");
   renderNotices();
   addEventHandlers();
-  const saved = history.state?.written === summary.written ? history.state : { status: summary.statuses.defect ? "defect" : null, tower: null };
+  initializeViewer(focusCard);
+  const isRestored = history.state?.written === summary.written;
+  const saved = isRestored ? history.state : { status: summary.statuses.defect ? "defect" : null, towerIndex: null };
   const inputs = getElement("filters").querySelectorAll("input");
   for (const [index, properties] of (saved.inputs ?? []).entries()) Object.assign(inputs[index], properties);
-  Object.assign(view, { status: saved.status, tower: saved.tower });
+  Object.assign(view, { status: saved.status, towerIndex: saved.towerIndex });
   applyFilters(saved.page);
+  if (!isRestored) saveFilters();
+  restoreViewer(selection.matches);
 }
 
 initializePage();
