@@ -10,22 +10,23 @@ from ..structures.poses import PoseTags
 # The gimbals of these DJI cameras do not pan, and their GimbalYawDegree is unreliable: a Mavic Mini writes about 0 at
 # any heading. The excluded models are the Inspire's cameras, which pan.
 _FIXED_YAW_MODEL = re.compile(r"(?!FC350|FC550|FC65[124]0)FC\d|L\dD")
-_HORIZON_PITCH_MAKES = ("dji", "hasselblad", "autel robotics")  # their Camera:Pitch may be 0 at the horizon or at nadir
+_HORIZON_PITCH_MAKES = ("dji", "hasselblad")  # their Camera:Pitch is 0 at the horizon, and any other maker's at nadir
 _SKYDIO_ORIENTATION = re.compile(r"<drone-skydio:CameraOrientationNED\b.*?(?:/>|</drone-skydio:CameraOri)", re.DOTALL)
 _CUE_NUMBER = r" ?[:=]? ?([-+]?\d{1,5}(?:\.\d+)?)"
 _CUE_PATTERNS = {
     name: re.compile(rf"\b(?:{label}){_CUE_NUMBER}")
     for name, label in dict(
         height_m=r"rel_alt|H(?= -?[\d.]+m)",
-        altitude_m="abs_alt|altitude",
+        altitude_m=r"abs_alt|altitude|GPS\((?:[NSEW]: ?[\d.]+, ?){2}",
         yaw_deg="gb_yaw",
         pitch_deg="gb_pitch",
         roll_deg="gb_roll",
-        digital_zoom="dzoom_ratio(?= ?: ?\\d+\\.)",
     ).items()
 }
 _CUE_ATTITUDE = re.compile(rf"\bG\.PRY ?\({_CUE_NUMBER}°?,{_CUE_NUMBER}°?,{_CUE_NUMBER}°?\)")
+_CUE_ZOOM = re.compile(r"\bdzoom_ratio ?: ?(\d{1,6})(\.\d+)?")
 _NADIR_PITCH_DEG = -80
+_STEEP_PITCH_DEG = -45  # a gimbal that tilts beyond nadir stays below this
 
 
 def _parse_number(text: str | None) -> float | None:
@@ -41,8 +42,11 @@ def _create_tags(values: Mapping[str, float | None]) -> PoseTags:
     tags.update({key: round(value, 3) for key, value in values.items() if value is not None and math.isfinite(value)})  # type: ignore[typeddict-item]
     if tags.get("digital_zoom", 1) <= 1:
         tags.pop("digital_zoom", None)
-    if "roll_deg" in tags and tags.get("pitch_deg", 0) > _NADIR_PITCH_DEG:
-        tags["roll_deg"] = round((tags["roll_deg"] + 45) % 90 - 45, 3)  # a portrait image is inspected upright
+    pitch_deg, roll_deg = tags.get("pitch_deg", 0), tags.get("roll_deg", 0)
+    # Beyond nadir, a Mavic 3 Enterprise stores its image upside down, and writes a roll of 180 and the opposite yaw.
+    is_beyond_nadir = pitch_deg < _STEEP_PITCH_DEG and abs(roll_deg) > 135
+    if roll_deg and pitch_deg > _NADIR_PITCH_DEG and not is_beyond_nadir:
+        tags["roll_deg"] = round((roll_deg + 45) % 90 - 45, 3)  # a portrait image is inspected upright
     return tags
 
 
@@ -59,9 +63,10 @@ def _parse_attitude(xmp: Mapping[str, str], make: str, model: str) -> tuple[floa
     if "CameraPitchDegree" in xmp:  # Parrot and Skydio
         return get_numbers("CameraYawDegree", "CameraPitchDegree", "CameraRollDegree")
     yaw, pitch, roll = get_numbers("Yaw", "Pitch", "Roll")
-    if pitch is None or make in _HORIZON_PITCH_MAKES:
+    if pitch is None or (make == "autel robotics" and pitch < 0):  # other programs disagree about that sign
         return None, None, None
-    return yaw, pitch - 90, roll and (-roll if make == "sensefly" else roll)  # Pix4D's Camera tags are 0 at nadir
+    pitch -= 0 if make in _HORIZON_PITCH_MAKES else 90
+    return yaw, pitch, roll and (-roll if make == "sensefly" else roll)
 
 
 def parse_camera_orientation(packet: str) -> dict[str, str]:
@@ -89,8 +94,10 @@ def parse_image_tags(
 
 
 def parse_cue_tags(text: str) -> PoseTags:
-    """Return the tags in one subtitle of a DJI video."""
+    """Return the tags in one subtitle of a DJI or Autel video."""
     values = {name: float(match[1]) for name, pattern in _CUE_PATTERNS.items() if (match := pattern.search(text))}
     if match := _CUE_ATTITUDE.search(text):
         values.update(zip(("pitch_deg", "roll_deg", "yaw_deg"), map(float, match.groups()), strict=True))
+    if match := _CUE_ZOOM.search(text):  # 2x is written as 2.00, or in ten-thousandths as 20000
+        values["digital_zoom"] = float(match[1] + match[2]) if match[2] else int(match[1]) / 10_000
     return _create_tags(values)

@@ -1,4 +1,4 @@
-"""Camera positions and times from the subtitles that a DJI aircraft writes into a video or its .SRT file."""
+"""Camera positions and times from the subtitles that a DJI or Autel aircraft writes into a video or its .SRT file."""
 
 import math
 import re
@@ -19,6 +19,7 @@ _NUMBER = r"([-+]?\d{1,3}(?:\.\d+)?)"
 _LATITUDE = re.compile(rf"\blatitude ?: ?{_NUMBER}", re.IGNORECASE)
 _LONGITUDE = re.compile(rf"\blongt?itude ?: ?{_NUMBER}", re.IGNORECASE)  # the Mavic 2 writes "longtitude"
 _COORDINATE_TUPLE = re.compile(rf"\b(?:GPS|RTK) ?\( ?{_NUMBER}, ?{_NUMBER}(, ?[-\d.]+M\))?")
+_HEMISPHERE_TUPLE = re.compile(rf"\bGPS\(([EW]): ?{_NUMBER}, ?([NS]): ?{_NUMBER},")  # Autel
 _FOCAL_LENGTH = re.compile(r"\bfocal_len ?: ?(\d{1,5})(\.\d+)?")
 _DATE_TIME = re.compile(r"\b(\d{4})[-.](\d\d?)[-.](\d\d?) (\d\d?):(\d\d):(\d\d)(?:[.,](\d{3}))?")
 
@@ -37,6 +38,12 @@ class Cue(NamedTuple):
 def _parse_cue_position(text: str) -> Position | None:
     if (latitude := _LATITUDE.search(text)) and (longitude := _LONGITUDE.search(text)):
         return parse_position(latitude[1], longitude[1])
+    if match := _HEMISPHERE_TUPLE.search(text):
+        east_west, longitude_text, north_south, latitude_text = match.groups()
+        return parse_position(
+            math.copysign(float(latitude_text), -1 if north_south == "S" else 1),
+            math.copysign(float(longitude_text), -1 if east_west == "W" else 1),
+        )
     for first, second, altitude_with_unit in _COORDINATE_TUPLE.findall(text):
         # The Matrice 300 writes GPS(latitude,longitude,0.0M). Other aircraft write the longitude first, and no unit.
         expected_order = (first, second) if altitude_with_unit else (second, first)

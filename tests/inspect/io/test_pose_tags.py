@@ -19,7 +19,10 @@ CAMERA = dict(Yaw="40", Pitch="60", Roll="2")
         ("DJI", "ZH20T", DJI, (-1.1, -31.1, 0.5)),
         ("Parrot", "Anafi", dict(CAMERA, CameraYawDegree="176.3", CameraPitchDegree="-157/2"), (176.3, -78.5, None)),
         ("senseFly", "S.O.D.A.", CAMERA, (40, -30, -2)),
-        ("Autel Robotics", "XT701", CAMERA, (None, None, None)),
+        ("Autel Robotics", "XT701", CAMERA, (40, -30, 2)),
+        ("Autel Robotics", "XT701", dict(CAMERA, Pitch="-30"), (None, None, None)),
+        ("DJI", "FC220", dict(CAMERA, Pitch="-30"), (40, -30, 2)),
+        ("DJI", "M3E", dict(DJI, GimbalPitchDegree="-65", GimbalRollDegree="+180.00"), (-1.1, -65, 180)),
         ("DJI", "FC7203", dict(FlightYawDegree="nan", GimbalPitchDegree="1/0"), (None, None, 0)),
     ],
 )
@@ -47,3 +50,16 @@ def test_skydio_camera_orientation_is_told_from_that_of_the_vehicle():
 )
 def test_subtitles_give_the_height_and_the_gimbal_angles(text):
     assert parse_cue_tags(text) == dict(height_m=20.5, yaw_deg=-68.3, pitch_deg=-30, roll_deg=0)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("[dzoom_ratio: 10000, delta:0],[rel_alt: 0.300 abs_alt: 549.679]", dict(height_m=0.3, altitude_m=549.679)),
+        ("[dzoom_ratio: 20000, delta:0]", dict(digital_zoom=2)),
+        ("[dzoom_ratio: 2.50]", dict(digital_zoom=2.5)),
+        ("HOME(W: 97.1, N: 32.5) GPS(W: 97.109543, N: 32.593742, 174.21m)", dict(altitude_m=174.21)),
+    ],
+)
+def test_subtitles_give_the_zoom_and_the_altitude_in_each_dialect(text, expected):
+    assert parse_cue_tags(text) == expected
