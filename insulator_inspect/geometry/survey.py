@@ -8,6 +8,7 @@ from .association import compute_cluster_conflicts, merge_aligned_clusters, merg
 from .bundle_adjustment import CameraPrior, Reconstruction, Tracks, refine_cameras
 from .cameras import CENTER, LOG_FOCAL, MIN_PARALLAX, compute_jacobians, compute_parallax, project_points
 from .intersection import MIN_OBJECT_DEPTH_M, Cluster, RayBundle, Sightings, sample_cluster
+from .neighbors import separate_neighbors
 
 MIN_VISIBLE_SIZE_PX = 16
 MIN_DETECTED_SIZE_RATIO = 0.75  # a smaller spot is large enough if it was detected at about that size
@@ -26,6 +27,7 @@ class Scene(NamedTuple):
     Attributes:
         image_sizes: (N, 2) widths and heights in pixels.
         sightings: M boxes.
+        labels: Their (M,) classes.
         conflicts: The (M, M) mask of the sightings that cannot be one object. Its diagonal is true.
         defects: The sightings of each defect as it is known so far, which is usually one.
         weak_indices: The sightings under their score threshold.
@@ -36,6 +38,7 @@ class Scene(NamedTuple):
 
     image_sizes: np.ndarray
     sightings: Sightings
+    labels: np.ndarray
     conflicts: np.ndarray
     defects: list[Cluster]
     weak_indices: list[int]
@@ -72,6 +75,7 @@ class Survey:
         for _ in range(ALIGNMENT_ROUNDS):
             self._align_views(prior, reconstruction)
         self._merge_unrefined_views()
+        self.clusters = separate_neighbors(scene.sightings, scene.labels, self.clusters, scene.defects)
         self._accept_weak_boxes()
         located = [sample_cluster(item) for item in sorted(self._landmarks, key=len) if self._is_located(item)]
         self._landmark_points = self.bundle.fit_points(located).points if located else np.empty((0, 3))

@@ -123,6 +123,7 @@ def _create_scene(images: Sequence[SurveyImage], defects: Sequence[KnownDefect])
     scene = Scene(
         np.array(sizes),
         sightings,
+        np.array([box.label for box in boxes]),
         _compute_conflicts(images, boxes) if boxes else np.empty((0, 0), bool),
         clusters,
         weak_indices,

@@ -15,7 +15,7 @@ from ..structures.box_ops import compute_box_sizes
 from ..structures.results import InspectionResult
 
 MAX_MISSED_FRAMES = 2  # inspected frames without a detection, after which a track ends
-MAX_CENTER_OFFSET = 0.75  # between the predicted and the detected box, in box sides
+MAX_CENTER_OFFSET = 0.4  # between the predicted and the detected box, in box sides; the next disc is at about 0.55
 MAX_SIZE_RATIO = 2.0
 _MAX_ROUND_TRIP_ERROR_PX = 1.5
 _MAX_GRAY_DIFFERENCE = 25

@@ -45,9 +45,11 @@ def reconstruct(random, cameras, tag_errors=0, components=None, visits=None):
     return prior, reconstruct_cameras(prior, [Features(points, None) for points in projected], matches)
 
 
-def survey(random, cameras, defects=DEFECTS, is_detected=True, has_insulators=True, weak_cameras=(), **options):
+def survey(
+    random, cameras, defects=DEFECTS, is_detected=True, has_insulators=True, weak_cameras=(), poses=None, **options
+):
     """Return the ``Survey``, and the indices in ``defects`` that each of its clusters holds."""
-    prior, reconstruction = reconstruct(random, cameras, **options)
+    prior, reconstruction = poses or reconstruct(random, cameras, **options)
     strings = STRINGS[: len(STRINGS) * has_insulators]
     projected, depths, is_visible = project_visible(cameras, np.vstack([defects, strings.mean(1)]))
     is_visible[:, : len(defects)] &= is_detected
@@ -60,6 +62,7 @@ def survey(random, cameras, defects=DEFECTS, is_detected=True, has_insulators=Tr
     scene = Scene(
         np.tile((4000, 3000), (len(cameras), 1)),
         Sightings(camera_indices, points, CENTER_SIGMA_RATIO * sizes, sizes, sizes_m),
+        is_defect,
         np.equal.outer(camera_indices, camera_indices) | np.not_equal.outer(is_defect, is_defect),
         [[index] for index in np.flatnonzero(is_defect & ~is_weak).tolist()],
         np.flatnonzero(is_weak).tolist(),
@@ -119,12 +122,20 @@ def test_a_zoom_lens_joins_the_wide_views(seed):
     assert survey(np.random.default_rng(seed), cameras)[1] == [[0], [1], [2]]
 
 
-@seeds
-def test_neighboring_discs_of_one_string_are_never_hidden(seed):
-    random, defects = np.random.default_rng(seed), np.array([locate_disc(3, number) for number in (7, 8, 9)])
-    clusters = survey(random, ARC, defects, random.random((len(ARC), 3)) < 0.85)[1]
-    assert len(clusters) >= 3 and [0, 2] not in clusters
-    assert survey(random, ARC, np.array([locate_disc(3, 7), locate_disc(3, 9)]))[1] == [[0], [1]]
+@pytest.mark.parametrize("components", [None, list(range(len(ARC)))], ids=["images", "tags"])
+def test_three_adjacent_discs_never_become_fewer_defects(components):
+    """Each disc is detected in about half of the images, and no image has all three."""
+    random, defects = np.random.default_rng(0), np.array([locate_disc(3, number) for number in (7, 8, 9)])
+    poses = reconstruct(random, ARC, components=components)
+    masks = random.random((100, len(ARC), 3)) < 0.45
+    masks = masks[masks.any(1).all(1) & (masks.sum(2).max(1) == 2)][:6]
+    assert [len(survey(random, ARC, defects, mask, poses=poses)[1]) >= 3 for mask in masks] == [True] * 6
+
+
+@pytest.mark.parametrize("numbers", [(7, 9), (7, 8, 9)])
+def test_adjacent_discs_that_every_image_shows_are_one_defect_each(numbers):
+    defects = np.array([locate_disc(3, number) for number in numbers])
+    assert survey(np.random.default_rng(0), ARC, defects)[1] == [[index] for index in range(len(numbers))]
 
 
 @seeds

@@ -40,6 +40,12 @@ def test_tracks_follow_a_pan_across_missed_detections(seed):
     assert len(set(tracks)) == len(set(zip(identities, tracks, strict=True))) == 3
 
 
+def test_track_does_not_move_to_the_next_disc():
+    """Each frame has a box on another of three adjacent discs, whose pitch is 9 px of a 16 px box."""
+    frames = [create_frame(index, create_scene(0), DEFECT_CORNERS[:1] + np.array([9 * index, 0])) for index in range(3)]
+    assert track_defects(frames, Path()) == [[0], [1], [2]]
+
+
 def test_scene_cut_and_long_gap_start_new_tracks():
     scenes = [create_scene(0)] * 5 + [create_scene(1)]
     frames = [create_frame(index, scene, DEFECT_CORNERS[: index in (0, 4, 5)]) for index, scene in enumerate(scenes)]
