@@ -69,12 +69,12 @@ class _Comparison:
         return dict(change="new" if defect.tower and defect.tower in self.inspected_towers else "no_earlier_image")
 
     def _describe_absence(self, defect_ids: list[str], has_pose: bool, coverage: str) -> ChangeRow:
-        """Without poses of both flights, nothing tells whether the spot was in view."""
+        """Only poses of both flights can show that the spot was in view, which ``not_seen_again`` requires."""
         if not self._visible_ids.isdisjoint(defect_ids):
             return dict(change="not_seen_again", spot_in_view="yes")
-        if coverage == "inspected" and not has_pose:
-            return dict(change="not_seen_again", spot_in_view="unknown")
-        return dict(change="not_photographed" if coverage == "inspected" else coverage, spot_in_view="no")
+        if coverage != "inspected":
+            return dict(change=coverage, spot_in_view="no")
+        return dict(change="not_photographed", spot_in_view="no" if has_pose else "unknown")
 
     def compare_tower(self, name: str | None, coverage: str) -> Iterator[ChangeRow]:
         register = self._register

@@ -1,6 +1,7 @@
 """Statements that the console, the pages and the GIS files share."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..structures.defects import Defect
@@ -23,7 +24,7 @@ _STATUS_STYLES = dict(
     insulators_too_small=StatusStyle("Insulators too small", "#0b7285"),
     unreadable=StatusStyle("Unreadable", "#5b3fa8"),
 )
-CHANGE_TITLES = dict(
+_CHANGE_TITLES = dict(
     new="New",
     seen_before="Also in an earlier flight",
     possibly_seen_before="Possibly in an earlier flight",
@@ -68,6 +69,12 @@ def describe_model_scope(model: dict[str, Any]) -> str:
     classes = ", ".join(name for name, role in model["roles"].items() if role == "defect") or "no defect class"
     default_limits = "It misses defects that are too small, blurred or hidden."
     return f"The model looks only for: {classes}. {model.get('limits') or default_limits}"
+
+
+def describe_change(change: Mapping[str, Any]) -> str:
+    """Return the title of a row of changes.csv."""
+    title = _CHANGE_TITLES[change["change"]]
+    return f"{title}, as far as is known without camera poses" if change.get("spot_in_view") == "unknown" else title
 
 
 def describe_closure(defect: Defect) -> str | None:
@@ -151,6 +158,8 @@ def format_review_lines(summary: dict[str, Any]) -> list[str]:
         lines.append(f"Confirmed defects that the last inspection moved ({len(moves):,}): {_format_names(moves)}.")
     if "previous" in summary:
         counts = Counter(summary["previous"]["changes"])
-        parts = "; ".join(f"{title.lower()}: {counts[key]:,}" for key, title in CHANGE_TITLES.items() if counts[key])
+        parts = "; ".join(f"{title.lower()}: {counts[key]:,}" for key, title in _CHANGE_TITLES.items() if counts[key])
         lines.append(f"Compared with {summary['previous']['flight']}: {parts or 'no defect'}.")
+        if unknown_count := summary["previous"]["view_unknown_count"]:
+            lines.append(f"Of those not photographed, {unknown_count:,} may be in images that have no camera pose.")
     return lines

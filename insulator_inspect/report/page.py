@@ -10,7 +10,7 @@ from ..store.register import Register
 from ..structures.results import CONCLUSIVE_STATUSES, STATUSES, InspectionResult, ReviewedBox
 from .csv_files import format_defect_rows
 from .formatting import (
-    CHANGE_TITLES,
+    describe_change,
     describe_closure,
     describe_model_scope,
     format_coverage_lines,
@@ -91,8 +91,7 @@ def write_page(contents: ReportContents, file: TextIO) -> None:
             for defect in contents.register.defects.values()
             if defect.current_observation and (defect.state == "confirmed" or defect.priority or defect.comment)
         },
-        changes=contents.changes,
-        changeTitles=CHANGE_TITLES,
+        changes=[dict(change, title=describe_change(change)) for change in contents.changes],
     )
     page = read_asset("page.html").replace("/* style */", read_asset("page.css"))
     before_data, after_data = page.replace('{ "imports": {} }', _create_import_map()).split("/* data */")

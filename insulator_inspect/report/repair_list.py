@@ -13,7 +13,7 @@ _COLUMNS = (
     *("tower", "defect_id", "label", "priority", "comment", "capture_time", "latitude", "longitude", "position_of"),
     *("path", "frame", "time_s", "insulator", "crop", "observations", "unreviewed_at_tower"),
 )
-_COMPARISON_COLUMNS = ("change", "previous_defect_id")
+_COMPARISON_COLUMNS = ("change", "previous_defect_id", "spot_in_view")
 _HISTORY_COLUMNS = ("flight", "last_seen", "last_seen_flight", "merged_ids", "question")
 _REGISTER_COLUMNS = (
     *(

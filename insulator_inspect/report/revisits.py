@@ -26,10 +26,9 @@ def _iterate_rows(contents: ReportContents) -> Iterator[dict[str, Any]]:
     towers = {tower["name"]: tower for tower in contents.summary["towers"]}
     for change in contents.changes:
         defect = register.defects.get(change.get("previous_defect_id", ""))
-        is_unchecked = change["change"] in _UNCHECKED_CHANGES or change.get("spot_in_view") == "unknown"
-        if defect and defect.status == "open" and is_unchecked:
+        if defect and defect.status == "open" and change["change"] in _UNCHECKED_CHANGES:
             tower = towers.get(defect.tower, {})
-            reason = "view_unknown" if change["change"] == "not_seen_again" else change["change"]
+            reason = "view_unknown" if change["spot_in_view"] == "unknown" else change["change"]
             row = dict(
                 tower=defect.tower, latitude=tower.get("latitude"), longitude=tower.get("longitude"), reason=reason
             )

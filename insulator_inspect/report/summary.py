@@ -143,5 +143,9 @@ def compute_summary(
     if names := list_earlier_flight_names(register):
         coverages = {tower["name"]: tower["coverage"] for tower in towers} | {None: tower_totals[None].coverage}
         changes = compare_flights(register, coverages, visible_ids)
-        summary["previous"] = dict(flight=", ".join(names), changes=Counter(row["change"] for row in changes))
+        summary["previous"] = dict(
+            flight=", ".join(names),
+            changes=Counter(row["change"] for row in changes),
+            view_unknown_count=sum(row.get("spot_in_view") == "unknown" for row in changes),
+        )
     return summary, tower_rows, changes

@@ -13,8 +13,8 @@ from ..store.placements import get_insulator_xyxy, name_bearing
 from ..structures.defects import Defect
 from ..structures.results import get_image_size
 from .formatting import (
-    CHANGE_TITLES,
     QUESTION_TITLES,
+    describe_change,
     describe_closure,
     describe_model_scope,
     format_count,
@@ -89,7 +89,7 @@ def _render_repair(
     placement = contents.placements[defect.id]
     history_fields: list[Any] = [
         f"Last seen {f'on {row["last_seen"][:10]} ' if row['last_seen'] else ''}in flight {row['last_seen_flight']}",
-        row.get("change") not in (None, "possibly_seen_before") and CHANGE_TITLES[row["change"]],
+        row.get("change") not in (None, "possibly_seen_before") and describe_change(row),
         row["observations"] > 1 and f"seen in {row['observations']} images",
     ]
     warning = t'<p class="alert">{_describe_question(defect, row)}</p>' if row["question"] else None

@@ -42,7 +42,7 @@ export const listChanges = tower => report.changes.filter(change => !tower || ch
 export function renderChanges(changes, maxRowCount) {
   const describeDefect = (id, state) => id ? `${id}, ${state}` : "";
   const rows = changes.slice(0, maxRowCount).map(change => createElement("tr", {}, [
-    change.tower ?? "No position", report.changeTitles[change.change], change.label,
+    change.tower ?? "No position", change.title, change.label,
     describeDefect(change.defect_id, change.state), describeDefect(change.previous_defect_id, change.previous_state),
   ].map(text => createElement("td", {}, text))));
   getElement("changes").replaceChildren(...rows);

@@ -314,6 +314,16 @@ def test_dismissed_boxes_are_shown_on_request(page):
     expect(page.locator("article", has_text="b.jpg").locator("figcaption")).to_contain_text("dismissed")
 
 
+def test_changes_follow_the_selected_tower(page, inspect_visit):
+    inspect_visit(2024, a=1).confirm_box("a.jpg")
+    inspect_visit(2025, "--previous", "r2024", b=2)
+    page.goto(Path("r2025/report.html").resolve().as_uri())
+    expect(page.locator("#changes tr")).to_have_count(2)
+    page.get_by_role("button", name="T1").click()
+    expect(page.locator("#changes td:nth-child(2)")).to_have_text(["Not photographed this time"])
+    expect(page.locator("#changes-count")).to_have_text("1 of 1 row shown.")
+
+
 def test_each_work_order_starts_a_page(page):
     generate_report(create_image("a.jpg", TOWERS[0], 0.9), create_image("b.jpg", TOWERS[1], 0.9))
     confirm_defect("a.jpg")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from blobs import BROKEN_IMAGE, BROKEN_XYXY, draw_blobs, save_image
+from blobs import BROKEN_IMAGE, BROKEN_XYXY, HEALTHY_IMAGE, draw_blobs, save_image
 from helpers import read_error_line, read_tree
 from media import write_video
 from reviewing import TOWER_LIST, Reviewer, read_csv, read_json, write_visit
@@ -124,6 +124,16 @@ def test_unreviewed_detections_of_the_previous_flight_are_compared(inspect_visit
         ("T2", "not_photographed", "unreviewed"),
         ("T3", "no_earlier_image", ""),
     ]
+
+
+def test_undetected_defect_counts_as_not_photographed_without_poses(inspect_visit, run_inspect, capsys):
+    inspect_visit(2024, a=1).confirm_box("a.jpg")
+    save_image(Path("flight2025/b.jpg"), HEALTHY_IMAGE, position=(45, 7))
+    run_inspect("--fast", "--towers", "towers.csv", "--previous", "r2024", inputs=["flight2025"], out="r2025")
+    assert list_repairs("r2025", "change", "spot_in_view", name="changes.csv") == [("not_photographed", "unknown")]
+    assert list_repairs("r2025", "tower", "reason", name="revisit.csv")[0] == ("T1", "view_unknown")
+    assert "1 may be in images that have no camera pose" in capsys.readouterr().out
+    assert "without camera poses" in Path("r2025/work_orders.html").read_text(encoding="utf-8")
 
 
 def test_tower_keeps_its_defects_when_it_is_renamed_or_not_listed(first_visit, run_inspect):
