@@ -38,23 +38,27 @@ FIND_RED_TENTHS = """canvas => {
 
 
 @pytest.fixture(scope="module")
-def browser_context():
+def shared_page():
     if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs chromium or google-chrome")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path).new_context(offline=True, viewport=LAPTOP_VIEWPORT)
-
-
-@pytest.fixture
-def page(browser_context, empty_cache):
-    with browser_context.new_page() as page:
-        errors = []
+        page, errors = playwright.chromium.launch(executable_path=path).new_page(offline=True), []
         page.on("pageerror", lambda error: errors.append(error))
         page.on("dialog", lambda dialog: errors.append(dialog))
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
         page.on("request", lambda request: request.url.startswith(("file:", "blob:")) or errors.append(request.url))
-        yield page
-        assert not errors
+        yield page, errors
+
+
+@pytest.fixture
+def page(shared_page, empty_cache):
+    """A laptop's tab, in which a test must cause no error, dialog or network request."""
+    page, errors = shared_page
+    page.set_viewport_size(LAPTOP_VIEWPORT)
+    page.emulate_media(media="null")
+    errors.clear()
+    yield page
+    assert not errors
 
 
 def create_image(name, tower, *scores, label="broken"):
@@ -169,12 +173,13 @@ def test_back_closes_the_enlarged_image_and_focuses_its_card(page):
 
 def test_closing_the_enlarged_image_leaves_no_history_entry(page):
     generate_report(create_image("a.jpg", TOWERS[0], 0.9))
+    open_report(page, "work_orders.html")
     open_report(page)
     page.get_by_label("Enlarge a.jpg").click()
     with page.expect_event("framenavigated"):
         page.keyboard.press("Escape")
     page.go_back()
-    assert page.url == "about:blank"
+    assert page.url.endswith("work_orders.html")
 
 
 def test_score_filter_agrees_with_defects_csv(page):
