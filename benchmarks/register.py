@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from insulator_inspect.pipeline.thumbnails import encode_thumbnails
 from insulator_inspect.report.writing import write_report
 from insulator_inspect.review.box_operations import annotate_box
 from insulator_inspect.review.operations import OperationRequest, perform_operation
+from insulator_inspect.review.overview import describe_progress
 from insulator_inspect.review.queries import describe_image
 from insulator_inspect.review.session import ReviewSession
 from insulator_inspect.store.database import Store
@@ -90,25 +91,39 @@ def measure_register(tower_count: int, directory: Path) -> dict[str, float]:
             times_s["first export"] = _measure_cpu_s(export)
             if index == FLIGHT_COUNT - 1:
                 times_s["export"] = _measure_cpu_s(export)
-    return dict(
-        defects=FLIGHT_COUNT * tower_count, **times_s, open=_measure_cpu_s(partial(_open_session, store.directory))
-    )
+    times_s["open"] = _measure_cpu_s(partial(_open_session, store.directory))
+    session = _open_session(store.directory)
+    image_keys = list(session.register.boxes.images)[:DECISION_COUNT]
+    decisions = _time_decisions(session, (_create_decision(session, key, "dismissed") for key in image_keys))
+    return dict(defects=FLIGHT_COUNT * tower_count, **times_s, decision=decisions["median_cpu_ms"] / 1000)
+
+
+def _time_decisions(session: ReviewSession, operations: Iterable[dict[str, str]]) -> dict[str, float]:
+    """Time the durable storage of each operation, and the page's reading of its outcome and of the progress."""
+    times_ms, version = [], describe_progress(session, 0)["version"]
+    gc.freeze()  # as insulator-review does
+    for operation in operations:
+        request = OperationRequest.model_validate(dict(client_id="tab", revision=session.revision, operation=operation))
+        start_s, start_cpu_s = time.perf_counter(), time.process_time()
+        perform_operation(session, request)
+        describe_image(session, operation["image_key"])
+        version = describe_progress(session, version)["version"]
+        times_ms.append((1000 * (time.perf_counter() - start_s), 1000 * (time.process_time() - start_cpu_s)))
+    gc.unfreeze()
+    median_ms, median_cpu_ms = np.median(times_ms, axis=0).tolist()
+    return dict(median_ms=median_ms, median_cpu_ms=median_cpu_ms, max_cpu_ms=max(cpu_ms for _, cpu_ms in times_ms))
+
+
+def _create_decision(session: ReviewSession, image_key: str, state: str) -> dict[str, str]:
+    box_id = session.register.boxes.list_boxes(image_key)[1]["id"]
+    return dict(type="decide", image_key=image_key, box_id=box_id, state=state)
 
 
 def measure_decisions(frame_count: int, directory: Path) -> dict[str, float]:
-    """Time the durable storage of a decision, and the reading of its outcome, on a track of ``frame_count`` frames."""
+    """Time decisions about a track of ``frame_count`` frames."""
     with open_store(directory, RUN) as store:
         result = _create_result(store, hash_values("video"))
         frames = (result | {"frame": index, "time_s": index, "tracks": [None, 0]} for index in range(frame_count))
         fill_store(store, "video", [("video.mp4", FileRecord("video"), frames)])
-    session, times_ms = _open_session(directory), []
-    for index in range(DECISION_COUNT):
-        box_id, state = session.register.boxes.list_boxes("video-1")[1]["id"], ("confirmed", "dismissed")[index % 2]
-        operation = dict(type="decide", image_key="video-1", box_id=box_id, state=state)
-        request = OperationRequest.model_validate(dict(client_id="tab", revision=index, operation=operation))
-        start_s, start_cpu_s = time.perf_counter(), time.process_time()
-        perform_operation(session, request)
-        describe_image(session, "video-1")
-        times_ms.append((1000 * (time.perf_counter() - start_s), 1000 * (time.process_time() - start_cpu_s)))
-    median_ms, median_cpu_ms = np.median(times_ms, axis=0).tolist()
-    return dict(median_ms=median_ms, median_cpu_ms=median_cpu_ms, max_cpu_ms=max(cpu_ms for _, cpu_ms in times_ms))
+    session, states = _open_session(directory), ("confirmed", "dismissed") * (DECISION_COUNT // 2)
+    return _time_decisions(session, (_create_decision(session, "video-1", state) for state in states))

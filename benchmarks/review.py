@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -30,21 +31,30 @@ from insulator_inspect.utils.errors import InputError, OperationFailedError
 
 from .reports import RUN, GeneratedFile, fill_store
 
+if TYPE_CHECKING:
+    from playwright.sync_api import Page, ViewportSize
+
 IMAGE_WH = (5472, 3648)  # 20 MP
 DISTINCT_IMAGE_COUNT = 8
 IMAGES_PER_TOWER = 20
 NOISE_AMPLITUDE = 12  # gray levels, which make a file about as slow to decode as a camera's
 DECISION_INTERVAL_S = 1.0
-# Presses a key, and resolves to the milliseconds until the frame after the one that draws another item from its source.
-_MEASURE_KEY_PRESS = """key => new Promise(resolve => {
+SYNC_COUNT = 10
+VIEWPORT: ViewportSize = {"width": 1366, "height": 650}
+# Presses keys, and resolves to the milliseconds until the frame after the one that draws another item from its source.
+_MEASURE_KEY_PRESSES = """keys => new Promise(resolve => {
   const canvas = document.getElementById("viewer"), previousItem = canvas.dataset.sharpItem, start = performance.now();
   new MutationObserver((_, observer) => {
     if (!canvas.dataset.sharpItem || canvas.dataset.sharpItem === previousItem) return;
     observer.disconnect();
     requestAnimationFrame(() => resolve(performance.now() - start));
   }).observe(canvas, { attributes: true });
-  canvas.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
+  for (const key of keys) canvas.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
 })"""
+_DETECTION_COUNT = "#tabs [value=detections] span"
+_WAIT_FOR_OTHER_TEXT = """async (element, text) => {
+  while (element.textContent === text) await new Promise(resolve => setTimeout(resolve, 10));
+}"""
 
 
 def _create_template(source_path: Path, path: Path, store: Store) -> InspectionResult:
@@ -95,12 +105,27 @@ def write_large_report(image_paths: Sequence[Path], image_count: int, directory:
     return report_directory
 
 
+def _measure_sync(page: Page, other_page: Page, decision_count: int) -> list[float]:
+    """Return the seconds from each decision in ``page`` until ``other_page`` counts it."""
+    other_page.goto(page.url)
+    other_page.wait_for_selector("#viewer[data-sharp-item*='/']")
+    times_s = []
+    for _ in range(decision_count):
+        time.sleep(DECISION_INTERVAL_S)
+        previous_text, start_s = other_page.inner_text(_DETECTION_COUNT), time.perf_counter()
+        page.keyboard.press("x")
+        other_page.locator(_DETECTION_COUNT).evaluate(_WAIT_FOR_OTHER_TEXT, previous_text)
+        times_s.append(time.perf_counter() - start_s)
+    return times_s
+
+
 def _measure_in_browser(report_directory: Path, browser_path: str, decision_count: int) -> dict[str, float]:
     from playwright.sync_api import sync_playwright
 
     command = [sys.executable, "-m", "insulator_inspect.review", str(report_directory), "--no-browser", "--port", "0"]
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=browser_path).new_page(viewport=dict(width=1366, height=650))
+        browser = playwright.chromium.launch(executable_path=browser_path)
+        page = browser.new_page(viewport=VIEWPORT)
         start_s = time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
@@ -112,8 +137,11 @@ def _measure_in_browser(report_directory: Path, browser_path: str, decision_coun
                 latencies_ms = []
                 for index in range(decision_count):
                     time.sleep(DECISION_INTERVAL_S)
-                    latencies_ms.append(page.evaluate(_MEASURE_KEY_PRESS, "cx"[index % 2]))
-                unpaced_latencies_ms = [page.evaluate(_MEASURE_KEY_PRESS, "x") for _ in range(decision_count)]
+                    latencies_ms.append(page.evaluate(_MEASURE_KEY_PRESSES, ["x"] if index % 2 else ["c", " "]))
+                unpaced_latencies_ms = [
+                    page.evaluate(_MEASURE_KEY_PRESSES, ["ArrowRight"]) for _ in range(decision_count)
+                ]
+                sync_times_s = _measure_sync(page, browser.new_page(viewport=VIEWPORT), min(SYNC_COUNT, decision_count))
             finally:
                 server.kill()
     return dict(
@@ -121,6 +149,7 @@ def _measure_in_browser(report_directory: Path, browser_path: str, decision_coun
         next_median_ms=float(np.median(latencies_ms)),
         next_p95_ms=float(np.percentile(latencies_ms, 95)),
         unpaced_median_ms=float(np.median(unpaced_latencies_ms)),
+        other_tab_max_s=max(sync_times_s),
     )
 
 
@@ -148,7 +177,8 @@ def measure_review(image_paths: Sequence[Path], image_count: int, temp_path: Pat
     Returns:
         ``first_screen_s``, from the start of the command until the first detection is drawn at full resolution;
         ``next_median_ms`` and ``next_p95_ms``, from a decision's key until it is saved and the next detection is drawn
-        at full resolution, at one decision a second; and ``unpaced_median_ms``, the same with no pause.
+        at full resolution, at one decision a second; ``unpaced_median_ms``, from an arrow key until the next
+        detection is drawn so, with no pause; and ``other_tab_max_s``, from a decision until another tab counts it.
     """
     if not (browser_path := shutil.which("chromium") or shutil.which("google-chrome")):
         raise InputError("The review benchmark needs chromium or google-chrome on PATH")

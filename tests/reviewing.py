@@ -10,6 +10,7 @@ from media import encode_jpeg
 from starlette.testclient import TestClient
 
 from insulator_inspect.review.cli import prepare_store
+from insulator_inspect.review.security import Credentials
 from insulator_inspect.review.server import ReviewServer
 from insulator_inspect.review.session import ReviewSession
 from insulator_inspect.store.opening import open_store
@@ -52,12 +53,14 @@ def read_results(directory="report"):
 class Reviewer:
     """Starts a server on a report. Images are addressed by path, and video frames as "path@frame"."""
 
-    def __init__(self, directory="report", source_directories=(), added_classes=(), author="ann"):
+    def __init__(self, directory="report", source_directories=(), added_classes=(), author="ann", port=8642):
         with open_store(Path(directory)) as store:
             locator = prepare_store(store, list(map(Path, source_directories)))
             self.session = session = ReviewSession(store, author, added_classes)
         self.initial_revision = session.revision
-        self.client = TestClient(ReviewServer(session, locator).create_app(), "http://127.0.0.1:8642")
+        credentials = Credentials(str(Path(directory).resolve()), port)
+        self.url = f"http://127.0.0.1:{port}/{credentials.token}/"
+        self.client = TestClient(ReviewServer(session, locator, credentials).create_app(), self.url)
         earlier_images = {key: capture.result for key, capture in session.register.captures.items()}
         self.keys = {
             result["path"] + (f"@{result['frame']}" if "frame" in result else ""): key
@@ -101,9 +104,9 @@ class Reviewer:
     def dismiss_box(self, name, box_label="broken", **fields):
         return self.change_box("decide", name, box_label, state="dismissed", **fields)
 
-    def merge_boxes(self, name, other_name, label="broken", other_label="broken", **fields):
+    def merge_boxes(self, name, other_name, box_label="broken", other_label="broken", **fields):
         other = dict(other_image_key=self.keys[other_name], other_box_id=self.get_box(other_name, other_label)["id"])
-        return self.change_box("merge", name, label, **other, **fields)
+        return self.change_box("merge", name, box_label, **other, **fields)
 
     def close_defect(self, name, date=None, reason="repaired", **fields):
         return self.change_box("close", name, reason=reason, date=date, **fields)

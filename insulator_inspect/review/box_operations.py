@@ -151,6 +151,11 @@ class Operation(BaseModel):
 
     image_key: str
 
+    @property
+    def merges_changes(self) -> bool:
+        """Whether ``compute_values`` keeps what other tabs have changed, so that it cannot conflict with them."""
+        return False
+
 
 class BoxOperation(Operation):
     """A request about one box."""

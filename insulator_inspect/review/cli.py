@@ -28,6 +28,7 @@ from ..store.events import get_default_author
 from ..store.opening import open_store, read_store
 from ..structures.roles import normalize_class_name
 from ..utils.errors import InputError, run_command
+from .security import Credentials, create_redirect_file, load_renewal_key
 from .server import ReviewServer
 from .session import ReviewSession
 
@@ -132,13 +133,15 @@ def _run_application(store: Store, locator: SourceLocator, args: argparse.Namesp
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
-    with _open_socket(args.port) as listener:
-        url = f"http://{HOST}:{listener.getsockname()[1]}/"
+    with _open_socket(args.port) as listener, ExitStack() as stack:
+        credentials = Credentials(load_renewal_key(store.directory), listener.getsockname()[1])
+        url = f"http://{HOST}:{credentials.port}/{credentials.token}/"
         print(f"Reviewing at {url} (Ctrl-C stops, and updates the report)", flush=True)
         if not args.no_browser:  # it starts while the report loads, and its request waits in the socket's backlog
-            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+            redirect_uri = stack.enter_context(create_redirect_file(url))
+            threading.Thread(target=webbrowser.open, args=[redirect_uri], daemon=True).start()
         session = _load_session(store, args.author, args.added_classes)
-        server = ReviewServer(session, locator)
+        server = ReviewServer(session, locator, credentials)
         _serve_report(server, listener)
     summary = server.export_report()
     return format_review_lines(summary) if summary else format_progress_lines(summarize_review(session.register))

@@ -40,21 +40,43 @@ class DefectOperation(BoxOperation):
         return observation, session.register.get_defect(observation.box)
 
 
+def merge_comments(stored: str, previous: str, edited: str) -> str:
+    """Return the comment after an edit from ``previous`` to ``edited``. If ``stored`` changed since, both are kept.
+
+    Repeating an edit, as a page does that got no response, changes nothing.
+    """
+    stored_words = stored.split()
+    if stored == previous or edited.split()[: len(stored_words)] == stored_words:
+        return edited
+    addition = edited.removeprefix(previous).strip()
+    return stored if not addition or f"\n{addition}\n" in f"\n{stored}\n" else f"{stored}\n{addition}"
+
+
 class EditDefect(DefectOperation):
     """Set the priority or the comment of a box's defect. A field that the request omits is unchanged."""
 
     type: Literal["edit"]
     priority: Priority | None = None
     comment: Text = ""
+    previous_comment: str | None = None  # the text that the reviewer started from
+
+    @property
+    def merges_changes(self) -> bool:
+        """A comment with its ``previous_comment`` overwrites nothing."""
+        return self.previous_comment is not None and "priority" not in self.model_fields_set
 
     def compute_values(self, session: ReviewSession) -> Values:
         """The values are stored under the ID of the whole defect."""
         observation, defect = self._get_defect(session)
-        values = store_box(session, observation)
+        values, comment = store_box(session, observation), self.comment.strip()
+        if self.previous_comment is not None:
+            comment = merge_comments(defect.comment, self.previous_comment, comment)
+        if self.merges_changes and comment == defect.comment:
+            return {}
         if "priority" in self.model_fields_set:
             values["priority", defect.id] = self.priority
         if "comment" in self.model_fields_set:
-            values["comment", defect.id] = self.comment.strip() or None
+            values["comment", defect.id] = comment or None
         return values
 
 
@@ -64,6 +86,7 @@ class MergeDefects(DefectOperation):
     type: Literal["merge"]
     other_image_key: str
     other_box_id: str
+    label: str | None = None  # required if the two defects have different classes
 
     def compute_values(self, session: ReviewSession) -> Values:
         """The ID that is kept is the confirmed one, then that of the earlier flight, then the other box's."""
@@ -84,14 +107,20 @@ class MergeDefects(DefectOperation):
         )
         if register.have_common_image(first, second):
             raise InputError("These defects are both in one image, so they cannot be the same.")
+        labels = sorted({source.label, target.label})
+        if (label := self.label or (labels[0] if len(labels) == 1 else None)) not in labels:
+            raise InputError(f"label must be the class of the merged defect, one of {labels}, got {self.label!r}.")
         values: Values = {}
         for observation, defect in pairs:
             image_key, _, box, _ = observation
+            confirmed = dict(state="confirmed", label=label)
+            for item in (item for item in defect.observations if item.box["label"] != label):
+                values |= annotate_box(session, item.image_key, item.box, label=label)
             if box["state"] != "confirmed" or box["is_propagated"]:
-                values |= annotate_box(session, image_key, box, state="confirmed", is_propagated=False)
+                values |= annotate_box(session, image_key, box, **confirmed, is_propagated=False)
             for item in list_track(defect, observation):
                 if item.box["state"] == "unreviewed":
-                    values |= annotate_box(session, item.image_key, item.box, state="confirmed", is_propagated=True)
+                    values |= annotate_box(session, item.image_key, item.box, **confirmed, is_propagated=True)
         return values | {("merged_into", source.id): target.id}
 
 

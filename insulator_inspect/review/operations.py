@@ -50,7 +50,8 @@ def perform_operation(session: ReviewSession, request: OperationRequest) -> dict
     """Store an operation.
 
     Returns:
-        Its ``operation_id``, by which it is undone, and the ``box_id`` of the first box that it changed, or None.
+        Its ``operation_id``, by which it is undone, or None if the report had its values already; the ``box_count``
+        of the boxes that it changed; and the ``box_id`` of the first of those, or None.
 
     Raises:
         InputError: The operation is invalid, or conflicts with that of another tab. Nothing is changed.
@@ -60,11 +61,14 @@ def perform_operation(session: ReviewSession, request: OperationRequest) -> dict
         event = session.undo_event(operation.operation_id, request.client_id)
     else:
         values, all_defects = operation.compute_values(session), session.register.defects
+        if not values:
+            return dict(operation_id=None, box_count=0, box_id=None)
         groups = {
             key: all_defects[key[1]].member_ids
             for key in values
             if key[0] in _MERGED_FIELDS and key[1] in all_defects and operation.type != "settle"
         }
-        event = session.commit_values(operation.type, values, groups, request.client_id, request.revision)
-    box_ids = (change.subject.partition("/")[2] for change in event.changes if change.field == "box")
-    return dict(operation_id=event.id, box_id=next(box_ids, None))
+        base_revision = session.revision if operation.merges_changes else request.revision
+        event = session.commit_values(operation.type, values, groups, request.client_id, base_revision)
+    box_ids = [change.subject.partition("/")[2] for change in event.changes if change.field == "box"]
+    return dict(operation_id=event.id, box_count=len(box_ids), box_id=next(iter(box_ids), None))

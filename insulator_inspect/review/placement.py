@@ -68,5 +68,6 @@ def describe_placement(session: ReviewSession, image_key: str, box_id: str) -> d
     return dict(
         lines=list(filter(None, lines)),
         corrections=get_corrections(register, defect),
+        revision=session.revision,
         views=[(item.image_key, format_image_name(item.image)) for item in list_views(defect)],
     )

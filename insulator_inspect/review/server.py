@@ -4,13 +4,13 @@ import json
 import mimetypes
 import threading
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -31,16 +31,18 @@ from ..store.database import Store
 from ..structures.defects import Observation
 from ..structures.results import get_image_size, is_thumbnail_name
 from ..utils.errors import InputError, OperationFailedError, describe_error
-from . import queries
+from . import overview, queries
 from .operations import OperationRequest, perform_operation
 from .placement import describe_placement
 from .proposals import MatchProposer
-from .security import SameOriginMiddleware
+from .queues import QueueFilter, list_queue
+from .security import AccessMiddleware, Credentials
 from .session import ConflictError, ReviewSession
 
 MAX_REQUEST_BYTES = 1 << 20
 SOURCE_JPEG_QUALITY = 95
 FRAME_BGR = (32, 45, 255)
+_INTEGER = TypeAdapter(int)
 # The static report has inline scripts, and its own stricter policy in a meta element.
 _REPORT_HEADERS = {"Content-Security-Policy": "frame-ancestors 'none'"}
 
@@ -72,9 +74,9 @@ def _create_error_response(request: Request, error: Exception) -> Response:
 class ReviewServer:
     """The endpoints of one report."""
 
-    def __init__(self, session: ReviewSession, locator: SourceLocator) -> None:
+    def __init__(self, session: ReviewSession, locator: SourceLocator, credentials: Credentials) -> None:
         """Serve ``session``, with the source files that ``locator`` finds."""
-        self._session, self._locator = session, locator
+        self._session, self._locator, self._credentials = session, locator, credentials
         self._proposer = MatchProposer(locator)
         self._session_lock, self._export_lock = threading.Lock(), threading.Lock()
 
@@ -96,14 +98,21 @@ class ReviewServer:
             return function(self._session, *arguments)
 
     def _get_report(self, request: Request) -> Response:
-        return JSONResponse(self._call_locked(queries.describe_report))
+        return JSONResponse(
+            dict(self._call_locked(overview.describe_report), renewal_key=self._credentials.renewal_key)
+        )
+
+    def _get_towers(self, request: Request) -> Response:
+        return JSONResponse(self._call_locked(overview.list_towers))
+
+    def _get_tower_defects(self, request: Request) -> Response:
+        return JSONResponse(self._call_locked(overview.describe_tower_defects, request.query_params.get("tower", "")))
+
+    def _get_filtered(self, function: Callable[[ReviewSession, QueueFilter], Any], request: Request) -> Response:
+        return JSONResponse(self._call_locked(function, QueueFilter.model_validate(dict(request.query_params))))
 
     def _get_missing_files(self, request: Request) -> Response:
         return JSONResponse(dict(count=len(self.missing_files), examples=self.missing_files[:3]))
-
-    def _get_queue(self, request: Request) -> Response:
-        query = queries.QueueFilter.model_validate(dict(request.query_params))
-        return JSONResponse(self._call_locked(queries.list_queue, query))
 
     def _get_image(self, request: Request) -> Response:
         return JSONResponse(self._call_locked(queries.describe_image, request.path_params["image_key"]))
@@ -161,8 +170,8 @@ class ReviewServer:
         return JSONResponse(self._call_locked(queries.find_defect, request.query_params.get("id", "")))
 
     def _get_progress(self, request: Request) -> Response:
-        with self._session_lock:
-            return JSONResponse(summarize_review(self._session.register))
+        after_version = _INTEGER.validate_python(request.query_params.get("after_version", 0))
+        return JSONResponse(self._call_locked(overview.describe_progress, after_version))
 
     async def _post_operation(self, request: Request) -> Response:
         if request.headers.get("content-type", "").partition(";")[0] != "application/json":
@@ -172,7 +181,8 @@ class ReviewServer:
 
     def _post_export(self, request: Request) -> Response:
         self.export_report()
-        return self._get_progress(request)
+        with self._session_lock:
+            return JSONResponse(summarize_review(self._session.register))
 
     def _get_report_file(self, request: Request) -> Response:
         name = request.path_params["name"]
@@ -190,7 +200,11 @@ class ReviewServer:
         routes = [
             Route("/api/report", self._get_report),
             Route("/api/missing-files", self._get_missing_files),
-            Route("/api/queue", self._get_queue),
+            Route("/api/uninspected-files", partial(self._get_filtered, overview.describe_uninspected_files)),
+            Route("/api/towers", self._get_towers),
+            Route("/api/tower-defects", self._get_tower_defects),
+            Route("/api/image-positions", partial(self._get_filtered, overview.list_image_positions)),
+            Route("/api/queue", partial(self._get_filtered, list_queue)),
             Route("/api/images/{image_key}", self._get_image),
             Route("/api/progress", self._get_progress),
             Route("/api/defect", self._get_defect),
@@ -206,11 +220,11 @@ class ReviewServer:
         ]
         middleware = [
             Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"]),
-            Middleware(SameOriginMiddleware),
+            Middleware(AccessMiddleware, self._credentials),
         ]
         errors = (ValidationError, HTTPException, InputError, OperationFailedError, OSError)
         return Starlette(
-            routes=routes,
+            routes=[Mount("/{token}", routes=routes)],
             middleware=middleware,
             exception_handlers=dict.fromkeys(errors, _create_error_response),
             max_body_size=MAX_REQUEST_BYTES,

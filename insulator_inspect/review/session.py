@@ -6,6 +6,7 @@ from pathlib import Path
 from ..store.database import Store
 from ..store.events import Event, Key, Values, create_event, create_undo_event
 from ..store.opening import connect_store
+from ..store.progress import ReviewProgress
 from ..store.register import Register
 from ..store.schema import STORE_NAME
 from ..structures.defects import Observation
@@ -21,6 +22,7 @@ class ReviewSession:
     """The state of the server. It is not thread-safe, and the caller holds the report's lock.
 
     Attributes:
+        progress: The counts of ``register``.
         roles: The role of each class that the reviewer can choose.
     """
 
@@ -28,7 +30,7 @@ class ReviewSession:
         """Load the report of ``store``. ``added_classes`` are defect classes that the model lacks."""
         self.directory: Path = store.directory
         self.register, self.author = Register(store, keeps_all_images=True), author
-        self.roles = dict(self.register.roles)
+        self.progress, self.roles = ReviewProgress(self.register), dict(self.register.roles)
         for annotations in self.register.boxes.annotations.values():
             for annotation in annotations.values():
                 self.roles.setdefault(annotation["label"], annotation["role"] or "other")
@@ -92,7 +94,7 @@ class ReviewSession:
             store.add_events([event])
             store.add_captures(captures)
         register.captures.update(captures)
-        register.apply_event(event)
+        self.progress.apply_event(event)
         self._last_changes |= dict.fromkeys(register.log.list_affected_keys(event), (self.revision, client_id))
         return event
 

@@ -1,13 +1,14 @@
 """What the register puts to the reviewer: proposed links between flights, conflicts, and sightings after a repair."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from ..structures.defects import Defect, DefectStatus
 from .events import Entry, Key
 from .register import DEFECT_FIELDS, Register, is_captured_after
 
+type QuestionItem = tuple[str, str | None]  # an image key, and a box ID unless the question is about the image
 type QuestionKind = Literal["conflict", "seen_after_closure", "possibly_seen_before"]
 
 
@@ -88,27 +89,41 @@ class LinkProposer:
                 yield from (candidate for candidate in group if self.is_candidate(defect, candidate))
 
 
-def find_questions(register: Register) -> dict[str, QuestionKind]:
-    """Return the first question about each defect that has one, by defect ID."""
+def find_defect_questions(register: Register, defects: Iterable[Defect]) -> dict[str, QuestionKind]:
+    """Return the questions about ``defects`` other than conflicts. They depend only on the defects of their tower."""
     proposer, questions = LinkProposer(register), dict[str, QuestionKind]()
-    for conflict in list_conflicts(register):
-        questions |= dict.fromkeys((id_ for id_ in conflict.defect_ids if id_ in register.defects), "conflict")
-    for defect in (defect for defect in register.defects.values() if defect.status == "open"):
+    for defect in (defect for defect in defects if defect.status == "open"):
         if defect.is_seen_after_closure:
-            questions.setdefault(defect.id, "seen_after_closure")
+            questions[defect.id] = "seen_after_closure"
         elif next(proposer.iterate_candidates(defect), None):
-            questions.setdefault(defect.id, "possibly_seen_before")
+            questions[defect.id] = "possibly_seen_before"
     return questions
 
 
-def list_question_items(register: Register) -> list[tuple[str, str | None]]:
-    """Return the (image key, box ID) at which each question is asked. A conflict about an image has no box ID."""
-    questions = find_questions(register)
-    defects = (register.defects[defect_id] for defect_id in questions)
-    observations = (defect.current_observation or defect.observations[0] for defect in defects)
-    items: list[tuple[str, str | None]] = [(item.image_key, item.box["id"]) for item in observations]
+def find_questions(register: Register) -> dict[str, QuestionKind]:
+    """Return the first question about each defect that has one, by defect ID."""
+    conflict_ids = (id_ for conflict in list_conflicts(register) for id_ in conflict.defect_ids)
+    conflicts: dict[str, QuestionKind] = {id_: "conflict" for id_ in conflict_ids if id_ in register.defects}
+    return find_defect_questions(register, register.defects.values()) | conflicts
+
+
+def locate_question(defect: Defect) -> QuestionItem:
+    """Return the box at which a question about ``defect`` is asked."""
+    observation = defect.current_observation or defect.observations[0]
+    return observation.image_key, observation.box["id"]
+
+
+def list_conflict_items(register: Register) -> list[QuestionItem]:
+    """Return where the conflicts are put to the reviewer: at their defects, or else at their image."""
+    items: list[QuestionItem] = []
     for conflict in list_conflicts(register):
+        defects = filter(None, map(register.defects.get, conflict.defect_ids))
         image_keys = [key for key in conflict.image_keys if key in register.boxes.images or key in register.captures]
-        if image_keys and questions.keys().isdisjoint(conflict.defect_ids):
-            items.append((image_keys[0], None))
-    return items
+        items += list(map(locate_question, defects)) or [(key, None) for key in image_keys[:1]]
+    return list(dict.fromkeys(items))
+
+
+def list_question_items(register: Register) -> list[QuestionItem]:
+    """Return where each question is asked, the conflicts first."""
+    defects = (register.defects[id_] for id_ in find_defect_questions(register, register.defects.values()))
+    return list(dict.fromkeys([*list_conflict_items(register), *map(locate_question, defects)]))

@@ -91,6 +91,7 @@ class Register:
         previous_imports: Those that gave this report a --previous one.
         earlier_event_ids: The events that came with those.
         conflict_keys: The keys whose heads disagree.
+        uninspected_results: With ``keeps_all_images``, those of the files and spans that have no image.
     """
 
     def __init__(self, store: Store, keeps_all_images: bool = False) -> None:
@@ -104,6 +105,7 @@ class Register:
         )
         self.towers = TowerIndex(store.read_towers(), self.flight.tower_radius_m)
         self._assignments: list[tuple[str | None, float | None]] = []
+        self.uninspected_results: list[InspectionResult] = []
 
         references = self._list_tower_references()
         for tower in (tower for tower, is_own in references if tower.listed and not is_own):
@@ -147,6 +149,8 @@ class Register:
             if image_key and (keeps_all_images or get_defects(result) or self.log.has_image(image_key)):
                 result["tower"], result["tower_distance_m"] = assignment
                 images[image_key] = result
+            elif keeps_all_images:
+                self.uninspected_results.append(result | {"tower": assignment[0]})
         return images
 
     def _list_flights(self, store: Store) -> dict[str, FlightInfo]:
@@ -293,10 +297,11 @@ class Register:
             position=position,
         )
 
-    def _update_defects(self, defect_ids: Iterable[str]) -> None:
-        """Compute the defects of ``defect_ids`` again. A defect keeps its index in ``defects``."""
+    def _update_defects(self, defect_ids: Iterable[str]) -> list[str]:
+        """Compute the defects of ``defect_ids`` again, and return their IDs. Each keeps its index in ``defects``."""
         ids = list(defect_ids)
-        for defect_id in dict.fromkeys([*ids, *map(self.get_root_id, ids)]):
+        updated_ids = list(dict.fromkeys([*ids, *map(self.get_root_id, ids)]))
+        for defect_id in updated_ids:
             defect = self._create_defect(defect_id) if self.get_root_id(defect_id) == defect_id else None
             if old_defect := self.defects.get(defect_id):
                 self.status_counts[old_defect.status] -= 1
@@ -306,6 +311,7 @@ class Register:
                 self.status_counts[defect.status] += 1
             elif old_defect:
                 del self.defects[defect_id]
+        return updated_ids
 
     def _update_conflicts(self, keys: Iterable[Key]) -> None:
         for key in keys:
@@ -313,8 +319,11 @@ class Register:
             if has_conflict(self.log.get_heads(key[0], [key[1]])):
                 self.conflict_keys[key] = None
 
-    def apply_event(self, event: Event) -> None:
-        """Update the state for a stored event. An import, or its revocation, needs a new ``Register``."""
+    def apply_event(self, event: Event) -> list[str]:
+        """Update the state for a stored event, and return the IDs of the defects that it may have changed or removed.
+
+        An import, or its revocation, needs a new ``Register``.
+        """
         keys = self.log.append_event(event)
         defect_ids = self.boxes.reload_boxes([subject for field, subject in keys if field == "box"])
         for field, subject in keys:
@@ -325,8 +334,8 @@ class Register:
         for field, subject in keys:
             if field == "merged_into":
                 self._load_parent(subject)
-        self._update_defects(sorted(defect_ids))
         self._update_conflicts(keys)
+        return self._update_defects(sorted(defect_ids))
 
     def create_capture(self, image_key: str) -> Capture | None:
         """Return the record of an image that the store should have, or None if it has that one already."""

@@ -1,37 +1,39 @@
 // The dialog that shows a box beside a defect that it may be, and takes the reviewer's answer.
-import { getBoxUrl } from "./api.js";
-import { createElement, formatTime, getElement } from "./panel.js";
-
-const BUTTONS_BY_KEY = { y: "answer-same", n: "answer-different", v: "next-view", arrowright: "next-candidate" };
+import { getCropUrl } from "./api.js";
+import { startDebounce } from "./debounce.js";
+import { createElement, formatTime, getElement, joinFields, setOptionalText, showDialog } from "./dom.js";
 
 function createFigure(observation) {
-  const { defect_id: defectId, label, flight, name, capture_time: time, priority, comment, closure } = observation;
-  const captionFields = [label, `flight ${flight}`, name, formatTime(time), priority && `priority ${priority}`, comment, closure];
-  const createImage = view => createElement("img",
-    { src: `${getBoxUrl(observation.image_key, observation.box_id)}/crop?view=${view}&box=${observation.xyxy}`, alt: `${name}: ${view}` });
+  const { defect_id: defectId, defect_label: label, state, flight, name, capture_time: time, priority, comment, closure } = observation;
+  const caption = joinFields(label, state, `flight ${flight}`, name, formatTime(time), priority && `priority ${priority}`, comment, closure);
+  const createImage = view => createElement("img", { src: getCropUrl(observation, view), alt: `${name}: ${view}` });
   return createElement("figure", {},
-    createElement("figcaption", {}, createElement("b", {}, defectId), ` · ${captionFields.filter(Boolean).join(" · ")}`),
+    createElement("figcaption", {}, createElement("b", {}, defectId), ` · ${caption}`),
     ...observation.has_image ? ["context", "overview"].map(createImage) : ["The report has no image of this defect."]);
 }
 
-/** Resolves to `{ isSame, candidate }` for one of `candidates`, or to `{}` if the reviewer closes the dialog. */
-export function compareDefects(image, box, candidates) {
-  const dialog = getElement("comparison"), { promise, resolve } = Promise.withResolvers();
+/** Two defects of different classes get a button for each, so that a merge never chooses the class by itself. */
+function createMergeButtons(labels) {
+  return labels.map((label, index) => {
+    const [text, keys] = labels.length === 1 ? ["Same defect", "y m"] : [`Same defect: ${label}`, `${index + 1}`];
+    return createElement("button", { className: "primary", value: `same ${label}`, ariaKeyShortcuts: keys }, text, createElement("kbd", {}, keys[0].toUpperCase()));
+  });
+}
+
+/** Resolves to `{ candidate, label }` for one of `candidates`, with no `label` if it is different, or to `{}` for no answer. */
+export async function compareDefects(image, box, candidates) {
   const selected = { ...image, ...box, image_key: image.key, box_id: box.id, has_image: Boolean(image.width) };
-  let index = 0, viewIndex = 0, answer = {};
+  const selectedFigure = createFigure(selected);
+  let index = 0, viewIndex = 0;
   const renderCandidate = () => {
-    getElement("comparison-title").textContent = `Is this the same defect? Candidate ${index + 1} of ${candidates.length}`;
-    const views = [candidates[index], ...candidates[index].views];
+    const candidate = candidates[index], views = [candidate, ...candidate.views ?? []];
+    const labels = [...new Set([box.defect_label, candidate.defect_label])];
+    getElement("comparison-title").textContent = `Is this the same defect?${candidates.length > 1 ? ` Candidate ${index + 1} of ${candidates.length}` : ""}`;
+    setOptionalText("class-question", labels.length > 1 && "Their classes differ. If they are one defect, choose its class.");
     getElement("next-view").hidden = views.length < 2;
-    getElement("compared-defects").replaceChildren(createFigure(selected), createFigure(views[viewIndex % views.length]));
+    getElement("compared-defects").replaceChildren(selectedFigure, createFigure(views[viewIndex % views.length]));
+    getElement("merge-answers").replaceChildren(...createMergeButtons(labels));
   };
-  for (const [id, isSame] of Object.entries({ "answer-same": true, "answer-different": false })) {
-    getElement(id).onclick = () => {
-      answer = { isSame, candidate: candidates[index] };
-      dialog.close();
-    };
-  }
-  getElement("answer-later").onclick = () => dialog.close();
   getElement("next-candidate").hidden = candidates.length < 2;
   getElement("next-candidate").onclick = () => {
     [index, viewIndex] = [(index + 1) % candidates.length, 0];
@@ -41,12 +43,8 @@ export function compareDefects(image, box, candidates) {
     viewIndex++;
     renderCandidate();
   };
-  dialog.onkeydown = event => {
-    event.stopPropagation(); // the dialog may be closed before the page's handler sees the key
-    if (!event.repeat && !event.ctrlKey && !event.metaKey && !event.altKey) getElement(BUTTONS_BY_KEY[event.key.toLowerCase()])?.click();
-  };
-  dialog.onclose = () => resolve(answer);
   renderCandidate();
-  dialog.showModal();
-  return promise;
+  startDebounce();
+  const answer = await showDialog(getElement("comparison"));
+  return answer ? { candidate: candidates[index], label: answer.match(/^same (.*)/s)?.[1] } : {};
 }

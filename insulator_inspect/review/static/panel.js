@@ -1,122 +1,79 @@
-// Renders everything around the viewer. Users' text reaches the page only as text nodes.
-import { getBoxUrl } from "./api.js";
+// The side panel's description of the selected box and its image.
+import { report } from "./api.js";
+import { setPriority, settleConflict } from "./decisions.js";
+import { createElement, createNote, formatTime, getElement, joinFields, setOptionalText, updateChildren } from "./dom.js";
+import { addSelectionListener, displayItem, enqueueForSelection, selectionId } from "./selection.js";
 
-/** @returns {any} The type of an element follows from its ID, which the type checker cannot see. */
-export const getElement = id => document.getElementById(id);
-export const formatCount = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-export const formatTime = time => time?.slice(0, 19).replace("T", " ");
+let scrolledState = "";
 
-export function createElement(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children.filter(Boolean));
-  return element;
-}
-
-export function setOptionalText(id, text) {
-  Object.assign(getElement(id), { textContent: text, hidden: !text });
-}
-
-export function showStatus(text, isError = false) {
-  Object.assign(getElement("status"), { textContent: text, className: isError ? "error" : "" });
-}
-
-export function setPressed(command, isPressed) {
-  document.querySelector(`[data-command=${command}]`).ariaPressed = isPressed;
-}
-
-export function renderReport(report, onChooseClass) {
-  const { tower, label } = getElement("filters").elements, createOption = value => new Option(value, value);
-  document.title = getElement("title").textContent = `Review: ${report.flight}`;
-  for (const name of report.towers) tower.append(createOption(name));
-  for (const name of [...report.towers, ...report.other_towers]) getElement("tower-names").append(createOption(name));
-  for (const select of [label, getElement("drawn-label")]) select.append(...report.classes.map(entry => createOption(entry.label)));
-  getElement("priority").append(...report.priorities.map(createOption));
-  getElement("classes").append(...report.classes.map((entry, index) => createElement("button",
-    { value: entry.label, title: `Confirm as ${entry.label}`, onclick: () => onChooseClass(entry.label) },
-    `${entry.label} `, index < 9 && createElement("kbd", {}, `${index + 1}`))));
-  getElement("scope").textContent = report.scope;
-  getElement("changes-link").hidden = !report.has_comparison;
-}
-
-const formatBoxName = box => box.role === "defect" ? `${box.number} · ${box.label}` : `${box.label} ${box.number}`;
-const formatBoxScore = box => box.score === null ? "drawn" : `score ${box.score.toFixed(2)}`;
-
-function createCropFigure(observation, isCurrent, onOpen, ...children) {
-  // The coordinates are in the URL so that the browser does not reuse the crop of a box that has moved.
-  const source = `${getBoxUrl(observation.image_key, observation.box_id)}/crop?${observation.xyxy}`;
-  const title = `${observation.flight}, ${observation.name}: ${observation.label}, ${observation.state}`;
-  return createElement("figure", { className: observation.state, title },
-    createElement("button", { className: "crop", ariaPressed: isCurrent, onclick: () => onOpen(observation) },
-      observation.has_image ? createElement("img", { src: source, alt: title, loading: "lazy" }) : "No image"), ...children);
-}
-
+const formatScore = box => box.score === null ? "drawn" : `score ${box.score.toFixed(2)}`;
 const formatAuthorship = ({ author, time }) => [author, time && new Date(time).toLocaleString()].filter(Boolean).join(", ");
-const describeEvent = entry => [entry.text, createElement("span", { className: "quiet" }, ` ${formatAuthorship(entry)}`)];
+const describeEvent = entry => [entry.text, createNote(` ${formatAuthorship(entry)}`)];
+const sortBoxes = boxes => boxes.toSorted((first, second) => Number(second.role === "defect") - Number(first.role === "defect"));
 
-function renderClosure(box) {
+export function selectNextBox() {
+  enqueueForSelection((image, box) => {
+    const boxes = sortBoxes(image.boxes);
+    if (boxes.length) displayItem(image, boxes[(boxes.indexOf(box) + 1) % boxes.length].id);
+  });
+}
+
+function renderConflicts(conflicts) {
+  updateChildren(getElement("conflicts"), conflicts, () => conflicts.map(entries => createElement("div", { className: "question" },
+    "These decisions disagree. Which one is right?",
+    ...entries.map(entry => createElement("button", { onclick: () => settleConflict(entries, entry) }, ...describeEvent(entry))))));
+}
+
+function renderDefect(box) {
   const isContradicted = box.status === "open" && Boolean(box.closure);
   Object.assign(getElement("closure"), { hidden: !box.closure, className: isContradicted ? "question" : "" });
   getElement("closure-text").textContent = box.closure;
   getElement("keep-closed").hidden = !isContradicted;
   getElement("close-section").hidden = box.status !== "open";
+  setOptionalText("known-defect", box.status === "open" && box.state === "unreviewed" &&
+    `This defect is open since flight ${box.first_flight}. Confirm if this image shows it. It stays open either way.`);
   getElement("link-question").hidden = !box.has_link_candidates;
-}
-
-/** Show each conflict as a choice between its events. */
-export function renderConflicts(conflicts, onChoose) {
-  getElement("conflicts").replaceChildren(...conflicts.map(entries => createElement("div", { className: "question" },
-    "These decisions disagree. Which one is right?",
-    ...entries.map(entry => createElement("button", { onclick: () => onChoose(entries, entry) }, ...describeEvent(entry))))));
-}
-
-function renderDefect(image, box, onOpen) {
-  getElement("defect-id").textContent = box.defect_id;
   getElement("history-section").hidden = !box.history.length;
-  getElement("history").replaceChildren(...box.history.map(entry => createElement("li", {}, ...describeEvent(entry))));
-  getElement("priority").value = box.priority ?? "";
-  getElement("observations-section").hidden = box.observation_count < 2;
-  getElement("observations-title").textContent = formatCount(box.observation_count, "observation");
-  getElement("observations").replaceChildren(...box.observations.map(observation =>
-    createCropFigure(observation, observation.image_key === image.key, onOpen)));
+  updateChildren(getElement("history"), box.history, () => box.history.map(entry => createElement("li", {}, ...describeEvent(entry))));
+  updateChildren(getElement("priorities"), box.priority, () => [...report.priorities, null].map(priority => createElement("button",
+    { value: priority ?? "", ariaPressed: String(priority === box.priority), onclick: () => setPriority(() => priority) }, priority ?? "none")));
 }
 
-export function renderSelection(image, box, onOpen) {
-  getElement("selection").hidden = !box;
-  if (!box) return;
-  const location = box.insulator_number ? `on insulator ${box.insulator_number}` : box.role === "defect" && "insulator not found";
-  const state = box.status === "mistake" ? "closed as a mistake" : box.state + (box.is_propagated ? " in another view" : "");
-  const captionFields = image.width ? [state, formatBoxScore(box), location] : [state];
-  if (!image.is_current && box.last_seen) captionFields.push(`last seen ${box.last_seen.slice(0, 10)}`);
-  getElement("box-title").className = box.state;
-  getElement("box-title").replaceChildren(formatBoxName(box), " ", createElement("span", { className: "quiet" }, captionFields.filter(Boolean).join(" · ")));
-  renderClosure(box);
-  for (const button of getElement("classes").children) button.ariaPressed = button.value === box.label;
-  getElement("defect").hidden = box.role !== "defect";
-  if (box.role === "defect") renderDefect(image, box, onOpen);
+function renderBox(image, box) {
+  const location = box.insulator_number ? `on insulator ${box.insulator_number}` : box.role === "defect" && "on no insulator";
+  const state = { mistake: "mistake", repaired: "repaired" }[box.status] ?? box.state;
+  getElement("box-name").textContent = `${box.label} ${box.number}`;
+  Object.assign(getElement("box-state"), { className: `badge ${state}`, textContent: state });
+  getElement("box-details").textContent = getElement("box-details").title = joinFields(
+    box.defect_id, image.is_current && formatScore(box), image.is_current && location,
+    box.is_propagated && state === box.state && "decided in another view", !image.is_current && box.last_seen && `last seen ${box.last_seen.slice(0, 10)}`);
+  getElement("actions").dataset.state = box.state;
+  getElement("next-label").textContent = box.state === "unreviewed" ? "Skip" : "Next";
+  if (box.role === "defect") renderDefect(box);
 }
 
-export function renderImage(image, selectedBoxId, onSelect) {
-  const captionParts = image ? [!image.is_current && `Flight ${image.flight}`, image.name, image.tower, formatTime(image.capture_time)] : [];
+function renderImage(image, selectedBox) {
+  const boxes = sortBoxes(image.boxes).map(({ id, label, role, number, state, score }) => ({ id, label, role, number, state, score }));
+  updateChildren(getElement("boxes"), [boxes, selectedBox?.id], () => boxes.map(box => createElement("button",
+    { className: `${box.role} ${box.state}`, value: box.id, ariaPressed: String(box.id === selectedBox?.id), onclick: () => enqueueForSelection(current => displayItem(current, box.id)) },
+    `${box.label} ${box.number} `, createNote(joinFields(formatScore(box), box.state)))));
+  getElement("image-status").textContent = joinFields(image.status, image.is_fully_checked && "fully checked");
+  getElement("mark-image").hidden = image.is_fully_checked;
+  getElement("unmark-image").hidden = !image.is_fully_checked;
+}
+
+function renderPanel(image, box) {
+  const caption = image ? joinFields(!image.is_current && `Flight ${image.flight}`, box?.tower ?? image.tower, image.name, formatTime(image.capture_time)) : "";
+  Object.assign(getElement("caption"), { textContent: caption, title: caption });
   document.body.classList.toggle("is-earlier", image?.is_current === false);
-  getElement("caption").textContent = getElement("caption").title = captionParts.filter(Boolean).join(" · ");
-  getElement("image-section").hidden = getElement("tools").hidden = !image;
-  if (!image) return;
-  const list = getElement("boxes"), hadFocus = list.contains(document.activeElement);
-  const boxes = image.boxes.toSorted((first, second) => Number(second.role === "defect") - Number(first.role === "defect"));
-  list.replaceChildren(...boxes.map(box => createElement("button",
-    { className: box.state, ariaPressed: box.id === selectedBoxId, onclick: () => onSelect(box) },
-    `${formatBoxName(box)} `, createElement("span", { className: "quiet" }, `${formatBoxScore(box)} · ${box.state}`))));
-  if (hadFocus) list.querySelector("[aria-pressed=true]")?.focus();
-  getElement("image-status").textContent = image.status;
-  setPressed("toggleFullyChecked", image.is_fully_checked);
-  const counts = ["open", "repaired", "dismissed", "unreviewed"].map(status => `${(image.status_counts[status] ?? 0).toLocaleString("en")} ${status}`);
-  getElement("progress").textContent = `Defects in the report: ${counts.join(", ")}`;
+  document.body.classList.toggle("has-box", Boolean(box));
+  getElement("defect").hidden = getElement("defect-details").hidden = box?.role !== "defect";
+  const state = `${selectionId} ${box?.closure}`; // both are shown at the top
+  if (scrolledState !== state) getElement("panel").scrollTop = 0;
+  scrolledState = state;
+  renderConflicts(image?.conflicts ?? []);
+  if (image) renderImage(image, box);
+  if (box) renderBox(image, box);
 }
 
-export function renderMatches(matches, visibleCount, onOpen, onMerge) {
-  getElement("matches-section").hidden = !matches.length;
-  getElement("more-matches").hidden = matches.length <= visibleCount;
-  getElement("matches").replaceChildren(...matches.slice(0, visibleCount).map((match, index) => createCropFigure(match, false, onOpen,
-    createElement("figcaption", {}, match.closure ? "repaired" : match.state === "confirmed" ? match.defect_id : match.state),
-    createElement("button", { className: "merge", onclick: () => onMerge(match) }, "Merge ", index === 0 && createElement("kbd", {}, "M")))));
-}
+addSelectionListener(renderPanel);

@@ -4,11 +4,13 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 from blobs import BROKEN_IMAGE, BROKEN_XYXY, draw_blobs, save_image
 from helpers import create_texture
 from media import write_video
 from reviewing import Reviewer, read_csv
 
+from insulator_inspect.review.defect_operations import merge_comments
 from insulator_inspect.review.labels import read_reviewed_images
 
 
@@ -18,7 +20,6 @@ def test_queue_is_sorted_by_score_and_filtered(reviewer):
     assert len(reviewer.list_queue(min_score=0.8)) == 3 and len(reviewer.list_queue(label="insulator")) == 4
     reviewer.confirm_box("b.jpg")
     assert reviewer.list_queue(state="confirmed") == ["b.jpg"]
-    assert reviewer.get_image("a.jpg")["status_counts"] == dict(unreviewed=3, open=1)
     assert reviewer.list_queue(view="images", image_state="no_detection") == ["c.jpg"]
 
 
@@ -62,6 +63,42 @@ def test_merge_keeps_the_confirmed_id_and_both_comments_and_split_reverses_it(re
     reviewer.change_box("split", "b.jpg", "flashover")
     assert reviewer.get_box("b.jpg", "flashover")["defect_id"] != defect_id
     assert reviewer.get_box("a.jpg", "flashover")["observation_count"] == 1
+
+
+def test_merge_of_two_classes_needs_a_choice_and_undo_restores_both(reviewer):
+    reviewer.confirm_box("a.jpg", label="flashover")
+    for label in (None, "insulator"):
+        assert (
+            "one of ['broken', 'flashover']"
+            in reviewer.merge_boxes("b.jpg", "a.jpg", other_label="flashover", label=label, status=400)["error"]
+        )
+    merge = reviewer.merge_boxes("b.jpg", "a.jpg", other_label="flashover", label="broken")
+    assert reviewer.get_box("a.jpg")["defect_label"] == reviewer.get_box("b.jpg")["defect_label"] == "broken"
+    reviewer.post_operation("undo", operation_id=merge["operation_id"])
+    assert reviewer.get_box("a.jpg", "flashover")["observation_count"] == 1
+
+
+@pytest.mark.parametrize(
+    ("stored", "previous", "edited", "expected"),
+    [
+        ("crack", "crack", "soot", "soot"),
+        ("crack", "crack", "", ""),
+        ("crack, top", "crack", "crack on disc 3", "crack, top\non disc 3"),
+        ("crack, top", "crack", "soot", "crack, top\nsoot"),
+        ("crack, top", "crack", "", "crack, top"),
+        ("no", "", "not sure", "no\nnot sure"),
+        ("crack", "", "crack on disc 3", "crack on disc 3"),  # the response to the first part was lost
+        ("crack\nsoot", "", "soot", "crack\nsoot"),  # the response to the whole was lost
+    ],
+)
+def test_concurrent_comments_are_both_kept(stored, previous, edited, expected):
+    assert merge_comments(stored, previous, edited) == expected
+
+
+def test_repeated_comment_is_stored_once(reviewer):
+    for client_id in ("first", "second"):
+        reviewer.change_box("edit", "a.jpg", comment="crack", previous_comment="", client_id=client_id)
+    assert Reviewer().session.revision == 1 and reviewer.get_box("a.jpg")["comment"] == "crack"
 
 
 def test_defects_of_one_image_are_never_merged(reviewer):

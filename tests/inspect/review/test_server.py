@@ -1,5 +1,6 @@
 """What the server serves, and to whom."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,8 @@ from media import create_frames, write_video
 from reviewing import Reviewer, read_results
 
 from insulator_inspect.io.video import read_frame_at, read_frames
+from insulator_inspect.review import security
+from insulator_inspect.review.security import Credentials, load_renewal_key
 
 
 def test_requests_from_other_origins_and_hosts_are_rejected(reviewer):
@@ -28,6 +31,34 @@ def test_requests_from_other_origins_and_hosts_are_rejected(reviewer):
             assert reviewer.client.request(method, path, headers=headers).status_code == expected_status
     assert reviewer.client.post("/api/operations", content="{}").status_code == 415
     assert reviewer.client.post("/api/operations", json="x" * 2**21).status_code == 413
+
+
+def test_every_path_needs_the_token_of_this_run(reviewer):
+    restarted = Reviewer()
+    for prefix in ("http://127.0.0.1:8642/", reviewer.url, restarted.url[:-2] + "/", "http://127.0.0.1:8642/é/"):
+        for method, path in (
+            ("GET", ""),
+            ("GET", "app.js"),
+            ("GET", "api/report"),
+            ("GET", "report/photos.csv"),
+            ("POST", "api/export"),
+        ):
+            response = restarted.client.request(method, prefix + path)
+            assert response.status_code == 403 and "address that insulator-review printed" in response.text
+    response = restarted.client.get("/")
+    assert response.is_success and "set-cookie" not in response.headers
+    assert response.headers["Referrer-Policy"] == "same-origin"
+
+
+def test_token_depends_on_a_private_secret_the_report_and_the_port(monkeypatch, tmp_path):
+    monkeypatch.setattr(security, "user_state_path", lambda name: tmp_path / "state")
+    key = load_renewal_key(Path("report"))
+    assert key == load_renewal_key(tmp_path / "report") != load_renewal_key(Path("copy"))
+    assert Credentials(key, 8642, "nonce").token != Credentials(key, 8643, "nonce").token
+    secret_path = tmp_path / "state" / security.SECRET_NAME
+    assert os.name == "nt" or secret_path.stat().st_mode & 0o077 == 0
+    secret_path.unlink()
+    assert load_renewal_key(Path("report")) != key
 
 
 def test_only_the_files_of_the_report_are_served(reviewer):

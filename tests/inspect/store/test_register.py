@@ -230,7 +230,7 @@ def test_dismissed_box_leaves_its_defect(reviewer, names):
     reviewer.dismiss_box("b.jpg")
     assert get_fields(reviewer, "a.jpg") == fields and reviewer.get_box("b.jpg")["defect_id"] != fields[0]
     reviewer.post_operation("draw", "b.jpg", label="flashover", xyxy=[700, 440, 740, 480])
-    reviewer.merge_boxes("b.jpg", "a.jpg", "flashover")
+    reviewer.merge_boxes("b.jpg", "a.jpg", "flashover", label="flashover")
     assert get_fields(reviewer, "b.jpg", "flashover") == fields
 
 

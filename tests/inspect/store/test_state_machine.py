@@ -12,7 +12,7 @@ from insulator_inspect.pipeline.importing import import_report
 from insulator_inspect.review.operations import OperationRequest, perform_operation
 from insulator_inspect.review.session import ReviewSession
 from insulator_inspect.store.opening import open_store, read_store
-from insulator_inspect.store.questions import list_conflicts
+from insulator_inspect.store.questions import list_conflicts, list_question_items
 from insulator_inspect.utils.errors import InputError
 
 OPTIONS = ["--model", "model.onnx", "--fast"]
@@ -37,6 +37,12 @@ def describe_defects(session, statuses=None):
         for defect in session.register.defects.values()
         if statuses is None or defect.status in statuses
     }
+
+
+def describe_progress(session):
+    totals, (tower_counts, _) = session.progress.get_totals(), session.progress.list_tower_counts()
+    assert totals["questions"] == len(list_question_items(session.register))
+    return totals, {name: counts for name, counts in tower_counts.items() if any(counts.values())}
 
 
 def list_open_defects(session):
@@ -69,7 +75,8 @@ def choose_operation(rng, session):
     for conflict in list_conflicts(register)[:3]:
         event_ids = [head.event.id for head in conflict.heads]
         operations.append(dict(type="settle", event_ids=event_ids, chosen_event_id=rng.choice(event_ids)))
-    return dict(rng.choice(operations), image_key=image_key)
+    operation = dict(rng.choice(operations), image_key=image_key)
+    return operation | (dict(label=box["label"]) if operation["type"] == "merge" else {})
 
 
 def perform(session, operation):
@@ -87,12 +94,15 @@ def check_random_operations(rng, directory, count):
             assert describe_defects(session) == before
             continue
         valid_count += 1
+        assert describe_progress(session)[0]["open"] == len(list_open_defects(session))
         if operation["type"] not in ("decide", "close", "settle", "merge", "split"):  # no other closes a defect
             assert list_open_defects(session).keys() >= open_before.keys()
         if rng.random() < 0.25:
             perform(session, dict(type="undo", operation_id=event_id))
             assert describe_defects(session) == before
-    assert describe_defects(load_session(directory)) == describe_defects(session)
+    loaded_session = load_session(directory)
+    assert describe_defects(loaded_session) == describe_defects(session)
+    assert describe_progress(loaded_session) == describe_progress(session)
     return valid_count
 
 
