@@ -9,7 +9,7 @@ import { hasPendingTasks } from "./tasks.js";
 import { viewer } from "./viewer.js";
 
 const TYPING_PAUSE_MS = 1000;
-let lastStrayKeyTime = -Infinity, isTabbing = false;
+let lastTextKeyTime = -Infinity, isTabbing = false;
 
 /** Return the key in lower case. On a layout without Latin letters, it is the Latin letter at the key's position. */
 function getKey(event) {
@@ -19,14 +19,14 @@ function getKey(event) {
 
 function focusComment(event) {
   if (viewer.selectedBox?.role === "defect") return getElement("comment").focus();
-  lastStrayKeyTime = event.timeStamp;
+  lastTextKeyTime = event.timeStamp;
   showNotice("A comment needs a selected defect. Typing is ignored until you pause.");
 }
 
-/** Return whether `event` continues a comment that has no field, whose letters must not run as shortcuts. */
+/** Return whether `event` continues text that has no field, whose letters must not run as shortcuts. */
 function isStrayText(event) {
-  const isStray = event.key.length === 1 && event.timeStamp - lastStrayKeyTime < TYPING_PAUSE_MS;
-  if (isStray) lastStrayKeyTime = event.timeStamp;
+  const isStray = event.key.length === 1 && event.timeStamp - lastTextKeyTime < TYPING_PAUSE_MS;
+  if (isStray) lastTextKeyTime = event.timeStamp;
   return isStray;
 }
 
@@ -39,7 +39,10 @@ function findCommand(event, key) {
 
 function handleKey(event) {
   if (event.key === "Tab" && !event.altKey && !event.ctrlKey && !event.metaKey) isTabbing = true;
-  if (event.target.matches("input, textarea") || event.altKey || !event.key) return;
+  const isInField = event.target.matches("input, textarea");
+  // Another tab's change can hide the field in the middle of a word.
+  if (isInField) lastTextKeyTime = event.key?.length === 1 ? event.timeStamp : -Infinity;
+  if (isInField || event.altKey || !event.key) return;
   const key = getKey(event), dialog = document.querySelector("dialog[open]"), hasModifier = event.ctrlKey || event.metaKey;
   if (dialog) {
     const button = [...dialog.querySelectorAll("button")].find(other => other.ariaKeyShortcuts?.split(" ").includes(key));
@@ -56,7 +59,7 @@ function handleKey(event) {
 }
 
 addEventListener("keydown", handleKey);
-addEventListener("pointerdown", () => { isTabbing = false; });
+addEventListener("pointerdown", () => { [isTabbing, lastTextKeyTime] = [false, -Infinity]; });
 // Firefox presses a focused button when the space bar comes up, even if it was canceled when it went down.
 addEventListener("keyup", event => event.key === " " && !isTabbing && /** @type {Element} */ (event.target).matches(":not(dialog *):is(button, summary)") && event.preventDefault());
 // After a form, keys are shortcuts again.

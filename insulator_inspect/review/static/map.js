@@ -6,6 +6,7 @@ const METERS_PER_DEGREE = 111195;
 const MIN_MARGIN_M = 30, MARGIN_RATIO = 0.14;
 const MAX_SCALE = 40; // CSS pixels per meter
 const MAX_LABEL_COUNT = 80, MAX_LABEL_WIDTH_PX = 120;
+const MIN_FOCUS_SCALE = 0.06; // a span of 400 m is as long as two markers
 const MIN_DETAIL_SCALE = 0.5; // below this, a tower's images and defects would hide its marker
 const STYLES = {
   pending: { color: "#f0a000", radius: 6 }, open: { color: "#c62828", radius: 6 }, done: { color: "#2e7d4f", radius: 5 },
@@ -68,6 +69,11 @@ export class LineMap extends Viewport {
     if (!haveOverlap([x, y, x, y], [0, 0, ...this.size])) this.setView(point, this.scale);
   }
 
+  /** On a line that is too long to tell its towers apart, zoom in on a marker. */
+  focusMarker({ point }) {
+    if (this.scale < MIN_FOCUS_SCALE) this.setView(point, MIN_FOCUS_SCALE);
+  }
+
   #listVisibleMarkers() {
     const { size } = this, markers = [...this.towerMarkers, ...this.scale >= MIN_DETAIL_SCALE ? this.detailMarkers : []];
     return markers.map(marker => ({ marker, point: this.convertToScreen(marker.point, size) }))
@@ -90,7 +96,7 @@ export class LineMap extends Viewport {
     for (const { point: [x, y] } of towers) occupiedBoxes.push([x - 6, y - 6, x + 6, y + 6]);
     for (const { marker: { name }, point: [x, y] } of towers) {
       const labelWidth = Math.min(context.measureText(name).width, MAX_LABEL_WIDTH_PX);
-      const box = [[x + 9, y + 3], [x - 11 - labelWidth, y - 17], [x + 9, y - 17], [x - 11 - labelWidth, y + 3]]
+      const box = [[x + 12, y - 7], [x - 14 - labelWidth, y - 7], [x - labelWidth / 2, y - 25], [x - labelWidth / 2, y + 11]]
         .map(([left, top]) => [left, top, left + labelWidth + 2, top + 14])
         .find(box => box[0] >= 0 && box[1] >= 0 && box[2] <= width && box[3] <= height && !occupiedBoxes.some(other => haveOverlap(box, other)));
       if (!box) continue;
@@ -118,11 +124,15 @@ export class LineMap extends Viewport {
       const { color, radius } = STYLES[style];
       Object.assign(context, { fillStyle: color, strokeStyle: "#fff", lineWidth: 1 });
       for (const { marker, point: [x, y] } of groups.get(style) ?? []) {
+        if (marker.name) {
+          context.fillRect(x - radius, y - radius, 2 * radius, 2 * radius);
+          if (visible.length < MAX_LABEL_COUNT) context.strokeRect(x - radius, y - radius, 2 * radius, 2 * radius);
+          continue;
+        }
         context.beginPath();
-        if (marker.name) context.rect(x - radius, y - radius, 2 * radius, 2 * radius);
-        else context.arc(x, y, radius, 0, 2 * Math.PI);
+        context.arc(x, y, radius, 0, 2 * Math.PI);
         context.fill();
-        if (style !== "unused" && visible.length < 10 * MAX_LABEL_COUNT) context.stroke();
+        context.stroke();
       }
     }
     const rank = ({ marker }) => marker.name === this.highlightedName ? 0 : marker.style === "unused" ? 2 : 1;
@@ -131,6 +141,7 @@ export class LineMap extends Viewport {
       Object.assign(context, { strokeStyle: "#14539a", lineWidth: 2 });
       context.strokeRect(towers[0].point[0] - 9, towers[0].point[1] - 9, 18, 18);
     }
-    this.#drawLabels(context, towers.slice(0, MAX_LABEL_COUNT), [this.#drawScaleBar(context)]);
+    const step = Math.ceil(towers.length / MAX_LABEL_COUNT); // so that the labels are spread along a long line
+    this.#drawLabels(context, towers.filter((_, index) => index % step === 0), [this.#drawScaleBar(context)]);
   }
 }

@@ -10,6 +10,7 @@ import { viewer } from "./viewer.js";
 import { createCropImage } from "./views.js";
 
 const MIN_SEARCHED_TOWER_COUNT = 12;
+const ROWS_PER_GROUP = 50; // the browser skips the layout of a group that is out of view
 const DEFECT_STYLES = { unreviewed: "unreviewed", open: "confirmed", repaired: "closed", mistake: "closed" };
 
 export const map = new LineMap(getElement("map"));
@@ -35,6 +36,8 @@ export function findNextTower(name, countName) {
 
 function chooseTower(name) {
   dialog.close();
+  if (towers.has(name)) map.focusMarker(towers.get(name));
+  else map.fitContent();
   changeFilters({ tower: name });
 }
 
@@ -62,23 +65,27 @@ function filterRows() {
 }
 
 function createRows() {
-  const fragment = new DocumentFragment();
+  const groups = [];
   rows.clear();
   for (const name of listUsedNames()) {
+    if (rows.size % ROWS_PER_GROUP === 0) groups.push(createElement("ul", {}));
     const button = createElement("button", { value: name, onclick: () => chooseTower(name) });
     renderRow(button, formatTowerName(name), progress.towers.get(name));
-    rows.set(name, fragment.appendChild(createElement("li", {}, button)));
+    rows.set(name, groups.at(-1).appendChild(createElement("li", {}, button)));
   }
-  getElement("tower-list").replaceChildren(fragment);
+  getElement("tower-list").replaceChildren(...groups);
   getElement("tower-search").hidden = rows.size < MIN_SEARCHED_TOWER_COUNT;
   filterRows();
   renderChoice();
 }
 
 function highlightSelection(image = viewer.image, box = viewer.selectedBox) {
-  map.highlightedName = box?.tower ?? image?.tower ?? queue.filters.tower;
-  if (towers.has(map.highlightedName) && !map.isFitted) map.revealMarker(towers.get(map.highlightedName));
-  map.requestRender();
+  const name = box?.tower ?? image?.tower ?? queue.filters.tower;
+  if (name !== map.highlightedName) {
+    map.highlightedName = name;
+    if (towers.has(name) && !map.isFitted) map.revealMarker(towers.get(name));
+    map.requestRender();
+  }
   for (const button of defectList.querySelectorAll("button")) button.ariaPressed = String(button.value === box?.defect_id);
 }
 
@@ -94,6 +101,7 @@ function renderDefects(defects, omittedCount) {
       createNote(joinFields(defect.status, defect.priority, defect.observation_count > 1 && formatCount(defect.observation_count, "view"))))),
     omittedCount && createNote(`The queue also has the ${formatNumber(omittedCount)} less likely ones.`),
   ]);
+  map.requestRender();
   highlightSelection();
 }
 

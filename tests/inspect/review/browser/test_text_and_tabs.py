@@ -38,6 +38,18 @@ def test_comments_of_two_tabs_are_both_kept(page, server):
     assert page.get_text("#comment") == "cracked, top string on disc 3" and "both texts" in page.get_text("#notice")
 
 
+def test_text_is_kept_and_runs_no_shortcut_if_another_tab_removes_its_defect(page, server):
+    page.press_keys("tcrack e")
+    server.reviewer.confirm_box("a.jpg", label="insulator")
+    page.wait_for_text("#show-unsaved", "1 comment not saved")
+    page.press_keys("xtends", after_ms=500)
+    assert server.reviewer.session.revision == 1
+    page.click_command("showUnsaved")
+    assert "crack e" in page.get_text("#unsaved-list")
+    page.click("#unsaved-list button")
+    assert page.get_text("#show-unsaved") == ""
+
+
 def test_tab_that_has_not_seen_a_decision_cannot_overwrite_it(page, server):
     page.block_requests("progress")
     page.wait_for_text("#connection", "does not answer")
