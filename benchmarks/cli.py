@@ -32,7 +32,10 @@ def _build_parser() -> argparse.ArgumentParser:
     add("--model", type=Path, default=BUNDLED_MODEL, metavar="ONNX", help="default: the bundled model")
     add("--peers", dest="peer_python", type=Path, metavar="PYTHON", help="the interpreter that has the peers")
     add("--peer-model", default="yolo11n.yaml", metavar="NAME", help="ultralytics: .yaml, or .pt for COCO weights")
-    add("--minutes", type=float, default=60, metavar="M", help="ultralytics: the training time")
+    add("--minutes", type=float, default=60, metavar="M", help="learn, ultralytics: the training time")
+    add("--seeds", type=int, nargs="+", default=[0, 1, 2], metavar="N", help="learn: one run for each")
+    add("--test-data", nargs="+", default=[], metavar="PATH", help="learn: other datasets, whose test split is scored")
+    add("--work-dir", dest="work_directory", type=Path, metavar="DIR", help="learn: keeps the runs, for a resume")
     add("--out", type=Path, metavar="JSON", help="a file to save the results in")
     return parser
 

@@ -22,7 +22,7 @@ from insulator_plugin.datasets.spec import DatasetSpec
 from insulator_plugin.engine.precision import choose_precision
 from insulator_plugin.engine.runner import choose_worker_count
 
-from . import inspection, locating, peer_accuracy, register, review, throughput, video, wide_shots
+from . import inspection, learning, locating, peer_accuracy, register, review, throughput, video, wide_shots
 from .configs import build_mosaic_options
 from .dataset_scale import measure_dataset_commands, write_augmented_dataset
 from .end_to_end import measure_commands
@@ -49,6 +49,9 @@ class BenchmarkSettings:
     peer_python: Path | None
     peer_model: str
     minutes: float
+    seeds: Sequence[int]
+    test_data: Sequence[str]
+    work_directory: Path | None
 
 
 def _write_coco_split(annotations: AnnotationSet, split: str, temp_directory: Path) -> Path:
@@ -200,6 +203,21 @@ def _benchmark_locating(
     return dict(survey_by_images=surveys)
 
 
+def _benchmark_learning(
+    settings: BenchmarkSettings, annotations: AnnotationSet, temp_directory: Path
+) -> BenchmarkResult:
+    records, count = sorted(annotations.get_split(settings.split), key=lambda record: record.path), settings.image_count
+    if count >= len(records):
+        raise InputError(f"--photos must be less than the {len(records)} images of the split, got {count}")
+    test_sets = {"other images": records[count:]}
+    for source in settings.test_data:
+        test_sets[Path(source).name] = DatasetSpec(source).read_annotations().get_split("test")
+    directory = settings.work_directory or temp_directory
+    rows = learning.measure_learning(records[:count], test_sets, settings.minutes, settings.seeds, directory)
+    logger.info(tabulate(rows, "keys", floatfmt=".1f", missingval="bundled"))
+    return dict(reviewed_images=count, minutes=settings.minutes, rows=rows)
+
+
 def _benchmark_peer_accuracy(
     settings: BenchmarkSettings, annotations: AnnotationSet, temp_directory: Path
 ) -> BenchmarkResult:
@@ -227,6 +245,7 @@ BENCHMARKS: dict[str, Callable[[BenchmarkSettings, AnnotationSet, Path], Benchma
     "review": _benchmark_review,
     "register": _benchmark_register,
     "locate": _benchmark_locating,
+    "learn": _benchmark_learning,
     "ultralytics": _benchmark_peer_accuracy,
 }
 

@@ -35,6 +35,18 @@ _base_.model.neck = [
     dict(type="YOLOv8PAFPN", in_channels=_widths, out_channels=_widths, num_csp_blocks=1),
 ]
 optim_wrapper = dict(optimizer=dict(lr=0.003), paramwise_cfg=dict(pretrained_lr_mult=0.2))
+# For a fine-tune on little data. docs/learning.md gives the reasons.
+default_hooks = dict(
+    retention=dict(
+        type="RetentionHook",
+        max_images=200,
+        lr_mult=0.15,
+        output_weight=1.0,
+        feature_weight=3.0,
+        replay_weight=6.0,
+        inversion_steps=30,
+    )
+)
 _base_.custom_hooks[0].update(window=0.1)
 
 

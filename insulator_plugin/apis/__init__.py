@@ -14,6 +14,7 @@ _MODULE_BY_NAME = {
     "evaluate_onnx_model": "evaluate_onnx",
     "evaluate_predictions": "prediction_scoring",
     "export_onnx": "export",
+    "learn_from_reports": "learn",
     "load_config": "config",
     "load_predictor": "predictor_loading",
     "predict_images": "predict",

@@ -13,6 +13,7 @@ from insulator_inspect.utils.parallel import get_cpu_count
 from ..datasets.spec import DatasetSpec
 from ..datasets.splits.grouping import find_groups
 from ..datasets.splits.leakage import find_leaked_images
+from ..datasets.splits.sufficiency import describe_score_limits
 from ..evaluation.alarm_rates import compute_alarm_rates
 from ..evaluation.bootstrap import compute_ap_with_intervals
 from ..evaluation.conversion import build_sample
@@ -80,6 +81,7 @@ def evaluate_onnx_model(
         split=split,
         photos=len(records),
         healthy_photos=int((~is_defective).sum()),
+        data_notes=describe_score_limits(annotations, split, roles),
         modes=metrics_by_mode,
         leaked_photos=len(leaked_paths),
         without_leaks=unleaked_by_mode or None,

@@ -24,15 +24,17 @@ from ..datasets.detail_scale import compute_median_box_sizes
 from ..datasets.enclosure import compute_enclosed_fractions, find_multi_label_classes
 from ..datasets.fingerprint import compute_fingerprint
 from ..datasets.spec import DatasetSpec
+from ..datasets.splits.sufficiency import describe_small_val, describe_unchecked_images
 from ..engine.checkpoint import write_shared_checkpoint
 from ..engine.derived_config import DerivedConfig
 from ..engine.multiscale import build_model_info
 from ..evaluation.conversion import build_sample
 from ..evaluation.matching import EvaluationSample, compute_map, match_detections
+from ..evaluation.verdict import ModelComparison, describe_comparison
 from ..export import graph
 from ..export.calibration import DEFAULT_FALSE_ALARM_RATE, calibrate_thresholds
 from ..export.destinations import check_destinations
-from ..export.inheritance import convert_stored_thresholds, find_shipped_export
+from ..export.inheritance import CALIBRATED_MODES, find_shipped_export, get_initial_calibration, read_calibration
 from ..export.suppression import append_nms
 from ..export.verification import verify_exported_boxes
 from ..model_zoo import is_zoo_checkpoint
@@ -49,11 +51,16 @@ class ExportResult:
         info: The metadata in the file, with its thresholds.
         compared_box_count: How many of the checkpoint's boxes the graph was verified to give.
         map50: On val, of the ``checkpoint`` in one full-frame pass, and of the file in modes ``fast`` and ``closer``.
+            It is empty if val is too small for a score.
+        val_notes: Sentences on what val cannot measure.
+        comparison: With the starting model, if the checkpoint was fine-tuned on a report.
     """
 
     info: ModelInfo
     compared_box_count: int
     map50: dict[str, float]
+    val_notes: list[str]
+    comparison: ModelComparison | None
 
 
 def _resolve_roles(detector: TrainedDetector, dataset_spec: DatasetSpec) -> dict[str, str]:
@@ -188,12 +195,17 @@ def export_onnx(
     is_run_data = not dataset_spec.source and not is_zoo_checkpoint(detector.checkpoint_path)
     is_training_data = is_run_data or compute_fingerprint(annotations).images_sha256 == derived_config.images_sha256
     shipped_info = find_shipped_export(detector.checkpoint_path)
-    # On the training data, the stored thresholds rest on the same boxes that are too few here.
-    stored_thresholds = None if is_training_data else detector.meta.get("thresholds")
-    stored_calibration = convert_stored_thresholds(stored_thresholds or {})
+    # On the training data, the checkpoint's own thresholds rest on the same boxes that are too few here.
+    uses_own_thresholds = shipped_info or not is_training_data
+    previous = (
+        read_calibration(detector.checkpoint_path) if uses_own_thresholds else get_initial_calibration(detector.meta)
+    )
+    small_val_note, comparison = describe_small_val(annotations, roles), detector.meta.get("comparison")
     info = build_model_info(_complete_derived_config(derived_config, roles, train, is_training_data))
     info.nms_iou, info.weights = head.test_cfg.nms.iou_threshold, "int8" if int8 else "fp16"
     info.limits = (shipped_info.limits if shipped_info else "") if limits is None else limits
+    if comparison and comparison["verdict"] != "better":
+        info.limits = f"{info.limits} This model was fine-tuned. {describe_comparison(comparison)}".lstrip()
     negative_records = _list_negatives(negatives)
     records = val + _read_calibration_images(calibration_data, info) + negative_records
 
@@ -212,6 +224,9 @@ def export_onnx(
             from ..export.quantization import quantize_int8  # slow to import
 
             model = quantize_int8(model, [record.path for record in train], info.image_size)
+            if small_val_note:  # mAP50 cannot check the quantization
+                temp_path.write_bytes(graph.serialize_with_metadata(model, info))
+                verify_exported_boxes(detector.model, OnnxDetector(temp_path), [r.path for r in train], is_int8=True)
         if nms:
             append_nms(model, info.nms_iou)
             info.has_nms = True
@@ -223,22 +238,23 @@ def export_onnx(
         is_healthy = [
             all(roles.get(box.label) in ("insulator", "other") for box in r.boxes + r.crowds) for r in records
         ]
-        for mode, samples in zip(("fast", "closer"), zip(*pairs, strict=True), strict=True):
+        for mode, samples in zip(CALIBRATED_MODES, zip(*pairs, strict=True), strict=True):
             map50[mode] = compute_val_map(samples)
             # Where nobody checked, a box counts as false. Ignoring it would give thresholds that are far too low.
             all_samples = [
                 _drop_ignored_regions(s) if r.is_partly_checked else s for s, r in zip(samples, records, strict=True)
             ]
             all_samples[len(val) :] = [_ignore_unlabeled_insulators(s, info) for s in samples[len(val) :]]
-            previous = shipped_info.calibration[mode] if shipped_info else stored_calibration
             info.calibration[mode] = calibrate_thresholds(
-                all_samples, is_healthy, info, false_alarm_rate, previous, len(negative_records)
+                all_samples, is_healthy, info, false_alarm_rate, previous[mode], len(negative_records)
             )
-        if int8 and map50["checkpoint"] - map50["fast"] > MAX_INT8_LOSS:
+        if int8 and not small_val_note and map50["checkpoint"] - map50["fast"] > MAX_INT8_LOSS:
             raise OperationFailedError(
                 f"In int8, mAP50 on val falls from {map50['checkpoint']:.1f} to {map50['fast']:.1f}; omit --int8"
             )
         temp_path.write_bytes(graph.serialize_with_metadata(model, info))
     if share_path:
         write_shared_checkpoint(detector.checkpoint_path, share_path, derived_config.seen_datasets)
-    return ExportResult(info, box_count, map50)
+    if small_val_note:
+        return ExportResult(info, box_count, {}, [small_val_note], comparison)
+    return ExportResult(info, box_count, map50, describe_unchecked_images(val), comparison)

@@ -170,7 +170,7 @@ class TrainedDetector:
             on_sample: Called with the data sample and the input batch of each image of this rank.
             full_frame: Use one pass even if the model has a detail scale, which otherwise runs it as inspection does.
         """
-        if tta and self.derived_config.detail_scale > 1 and not full_frame:
+        if tta and self.derived_config.max_detail_scale > 1 and not full_frame:
             raise InputError(f"--tta: {self.checkpoint_path} has a detail scale, so it is tested on several views")
         predictor = None if tta else build_multiscale_predictor(self.model, self.cfg.fitted, full_frame)
         model, tta_pipeline = build_tta(Path(self.cfg.filename), self.model) if tta else (self.model, None)

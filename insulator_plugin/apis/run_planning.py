@@ -7,7 +7,6 @@ from pathlib import Path
 from mmengine.config import Config
 from mmengine.registry import DATASETS
 
-from insulator_inspect.store.opening import is_report_directory
 from insulator_inspect.structures.roles import normalize_class_name
 from insulator_inspect.utils.errors import InputError
 from insulator_inspect.utils.manifest import record_outputs
@@ -21,9 +20,10 @@ from ..datasets.dataset import InsulatorDataset
 from ..datasets.detail_scale import compute_median_box_sizes
 from ..datasets.enclosure import compute_enclosed_fractions, find_multi_label_classes
 from ..datasets.fingerprint import compute_fingerprint
-from ..datasets.mixing import DatasetOptions, list_union_classes, read_datasets, resolve_annotation_source
+from ..datasets.mixing import DatasetOptions, has_report, list_union_classes, read_datasets
 from ..datasets.spec import DatasetSpec
 from ..datasets.splits.seen_images import find_teacher_leaks
+from ..datasets.splits.sufficiency import describe_small_val, describe_unchecked_images, list_rare_classes
 from ..engine.checkpoint import Checkpoint, get_checkpoint_classes, read_checkpoint
 from ..engine.derived_config import (
     DerivedConfig,
@@ -36,7 +36,7 @@ from ..engine.derived_config import (
     format_override,
     group_datasets_by_root,
 )
-from ..engine.hooks.disc_retention import plan_disc_branch
+from ..engine.fine_tuning import adapt_recipe, plan_retention
 from ..engine.initial_weights import choose_anchors, prepare_initial_weights
 from ..engine.lineage import find_inherited_datasets, hash_teacher, replace_leaking_teacher
 from ..engine.run_directory import RUN_FILES, check_resumed_run_files, check_run_files, has_checkpoint
@@ -89,7 +89,7 @@ def _keep_checkpoint_classes(
     Returns:
         The role of each such class.
     """
-    if not any(is_report_directory(resolve_annotation_source(options).path) for options in datasets):
+    if not has_report(datasets):
         return {}
     replaced = {*read_datasets(datasets).classes, *map(normalize_class_name, dataset_spec.rename)}
     kept = [name for name in get_checkpoint_classes(checkpoint) if name not in replaced]
@@ -106,6 +106,28 @@ def _verify_images(cfg: Config, annotations: AnnotationSet) -> None:
     for nodes in group_datasets_by_root(cfg.train_dataloader).values():
         for node in nodes:
             DATASETS.build({**node, "type": InsulatorDataset, "pipeline": []}).verify_images()
+
+
+def _log_retention(derived_config: DerivedConfig, annotations: AnnotationSet) -> None:
+    if "boxes" in derived_config.retained_outputs:
+        logger.info("Fine-tuning on little data: the starting model's outputs are kept wherever no label differs.")
+    elif all(record.is_partly_checked for record in annotations.records):
+        logger.warning(
+            "No image is marked as fully checked, so the only background is around decided boxes, and false detections "
+            "may increase. Mark some images as fully checked, or add a fully labeled --data."
+        )
+
+
+def _plan_validation(derived_config: DerivedConfig, annotations: AnnotationSet) -> None:
+    """Record what val is too small to choose, and log what it cannot measure."""
+    val, classes = annotations.get_split("val"), derived_config.classes
+    if small_val_note := describe_small_val(annotations, derived_config.roles):
+        logger.warning(f"{small_val_note} So none is printed, and best.pth gets the final weights.")
+        derived_config.has_small_val, derived_config.rare_val_classes = True, list(classes)
+        return
+    derived_config.rare_val_classes = list_rare_classes(val, classes)
+    for note in describe_unchecked_images(val):
+        logger.warning(f"Val: {note}")
 
 
 def _derive_run_config(request: TrainingRequest, overrides: dict, directory: Path) -> None:
@@ -162,7 +184,11 @@ def _derive_run_config(request: TrainingRequest, overrides: dict, directory: Pat
             logger.info(
                 "%s: its defects are small, so they are trained at %g x image_size", options["data_root"], scale
             )
-    derived_config.has_discs = plan_disc_branch(cfg, records, checkpoint)
+    plan_retention(cfg, derived_config, records, checkpoint, has_report(sources))
+    if "boxes" in derived_config.retained_outputs:
+        adapt_recipe(cfg, overrides)
+    _log_retention(derived_config, annotations)
+    _plan_validation(derived_config, annotations)
     derived_config.anchors = choose_anchors(cfg, checkpoint, derive_anchors(cfg, records, derived_config))
     apply_derived_config(cfg, derived_config)
     _verify_images(cfg, annotations)

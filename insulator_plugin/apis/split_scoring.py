@@ -16,6 +16,7 @@ from ..datasets.annotations.structures import AnnotationSet, ImageAnnotation
 from ..datasets.sources import is_synthetic
 from ..datasets.splits.grouping import find_groups
 from ..datasets.splits.leakage import find_leaked_images
+from ..datasets.splits.sufficiency import describe_score_limits
 from ..evaluation.bootstrap import bootstrap_map, compute_confidence_interval
 from ..evaluation.matching import (
     NUM_COCO_IOUS,
@@ -90,6 +91,7 @@ def score_split(
     matches, duplicate_ids = match_detections(samples, len(classes)), groups.get_duplicate_ids(annotations, records)
     resampled_map50 = bootstrap_map(matches, duplicate_ids)
     resampled_map50_95 = bootstrap_map(matches, duplicate_ids, NUM_COCO_IOUS)
+    issues = [issue.replace(f"{annotations.root}{os.sep}", "") for issue in annotations.summarize_issues()]
     metrics = {
         "name": detector.name,
         "data": annotations.root.name,
@@ -101,7 +103,7 @@ def score_split(
         "mAP50-95_interval": compute_confidence_interval(resampled_map50_95),
         "leaked_photos": len(leaked_paths),
         "without_leaks": summarize_metrics(unleaked, classes, thresholds) if leaked_paths and unleaked else None,
-        "data_notes": [issue.replace(f"{annotations.root}{os.sep}", "") for issue in annotations.summarize_issues()],
+        "data_notes": [*issues, *describe_score_limits(annotations, split, detector.roles)],
         **detector.metrics,
     }
     with write_outputs(output_directory, SCORE_FILES, is_score_file, blocking=True):

@@ -22,6 +22,7 @@ from insulator_inspect.utils.manifest import record_outputs
 
 from ..compat.device import use_device
 from ..compat.distributed import call_on_rank_0, init_distributed
+from ..datasets.mixing import has_report
 from ..datasets.samplers import list_leaf_datasets
 from ..datasets.spec import DatasetSpec
 from ..engine.batch_size import resolve_batch_size
@@ -31,10 +32,13 @@ from ..engine.hooks.progress_bar import ProgressBarHook
 from ..engine.run_directory import RUN_FILES, TRAINING_FILES, check_run_files, reserve_run_directory
 from ..engine.runner import InsulatorRunner
 from ..engine.stored_run import save_data_location
+from ..evaluation.verdict import ModelComparison
 from .config import load_config
 from .config_fingerprint import compute_config_fingerprint
 from .run_fingerprint import InputFingerprint, fingerprint_data, read_run_fingerprint, write_run_fingerprint
 from .run_planning import TrainingRequest, plan_run
+
+logger = logging.getLogger(__name__)
 
 
 class TrainingResult(NamedTuple):
@@ -42,6 +46,7 @@ class TrainingResult(NamedTuple):
 
     directory: Path
     is_finished: bool  # false if the run was interrupted, and can be resumed
+    comparison: ModelComparison | None = None  # with the starting model, after a fine-tune on a report
 
     @property
     def config_path(self) -> Path:
@@ -103,6 +108,10 @@ def build_runner(
     with _report_invalid_config(request.cfg.filename):
         # The runner logs its config three times, and formatting it takes longer than building the model.
         runner = InsulatorRunner.from_cfg(Config(settings, format_python_code=False))
+        if cfg.get("load_from") and not request.continues_run:
+            from ..export.inheritance import read_inheritable_calibration  # imports onnx
+
+            runner.initial_calibration = read_inheritable_calibration(cfg.load_from)
         _ = runner.train_loop, runner.val_loop
         runner.optim_wrapper = runner.build_optim_wrapper(runner.optim_wrapper)
         runner.check_param_schedulers()
@@ -184,6 +193,18 @@ def _copy_run(checkpoint_path: Path, directory: Path) -> None:
                     shutil.copyfile(file, temp_path)
 
 
+def _compare_with_initial_model(result: TrainingResult) -> ModelComparison | None:
+    from .model_comparison import compare_with_initial_model  # imports onnx
+
+    if not load_config(result.config_path).get("load_from"):
+        return None
+    try:
+        return compare_with_initial_model(result.config_path, result.checkpoint_path)
+    except InputError as error:  # the run itself is complete
+        logger.warning(f"The model cannot be compared with its starting model: {error}")
+        return None
+
+
 def train_detector(
     config: str | Path | Config,
     data: str | Path | DatasetSpec | None = None,
@@ -219,7 +240,7 @@ def train_detector(
         stop_event: Set it to save and return after the current step. On the main thread, so do SIGINT and SIGTERM.
 
     Returns:
-        The run directory, and whether the run is finished.
+        The run directory, whether the run is finished, and any comparison with the starting model.
 
     Raises:
         InputError: If the data or an option is invalid, or another process is writing to the run directory.
@@ -256,4 +277,7 @@ def train_detector(
         if is_main_process():
             stack.enter_context(record_outputs(directory, TRAINING_FILES))
         _run_training(runner, stop_event or threading.Event())
-    return TrainingResult(directory, runner.train_loop.is_finished)
+        result = TrainingResult(directory, runner.train_loop.is_finished)
+        if result.is_finished and is_main_process() and has_report(DerivedConfig(**runner.cfg.fitted).datasets):
+            result = result._replace(comparison=_compare_with_initial_model(result))
+    return result

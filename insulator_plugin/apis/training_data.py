@@ -120,11 +120,6 @@ def prepare_datasets(
     for line in describe_leaks(union, find_groups(union, roles)):
         logger.warning("  %s", line)
     check_training_splits(union)
-    if all(record.is_partly_checked for record in union.records):
-        logger.warning(
-            "No image is marked as fully checked, so the only background is around decided boxes, and false detections "
-            "may increase. Mark some images as fully checked, or add a fully labeled --data."
-        )
     return datasets, union
 
 

@@ -18,6 +18,7 @@ from ..console import log_to_console
 
 COMMANDS = {
     "train": "train a detector",
+    "learn": "fine-tune the bundled model on reviewed reports, and export it",
     "test": "evaluate a checkpoint or an exported model, or compare runs",
     "predict": "draw and save the detections in images",
     "table": "train and evaluate each row of a comparison table",

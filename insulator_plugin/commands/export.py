@@ -3,8 +3,6 @@
 import argparse
 from pathlib import Path
 
-from insulator_inspect.utils.portability import format_command
-
 from . import options
 
 
@@ -29,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Export, and print what was verified and what the thresholds rest on."""
     from ..apis import TrainedDetector, export_onnx
-    from ..export.calibration import DEFAULT_FALSE_ALARM_RATE, describe_calibration
+    from ..apis.export_summary import describe_export
+    from ..export.calibration import DEFAULT_FALSE_ALARM_RATE
 
     result = export_onnx(
         TrainedDetector.load(args.config, args.checkpoint, options.build_config_overrides(args), args.device),
@@ -43,16 +42,4 @@ def run(args: argparse.Namespace) -> None:
         false_alarm_rate=DEFAULT_FALSE_ALARM_RATE if args.false_alarm_rate is None else args.false_alarm_rate,
         limits=args.limits,
     )
-    print(f"The graph gives the checkpoint's boxes: {result.compared_box_count} were compared.")
-    scores = "checkpoint {checkpoint:.1f} and exported {fast:.1f} on the full frame, {closer:.1f} in the default mode"
-    print(f"mAP50 on val: {scores.format(**result.map50)}.")
-    if standalone_defects := result.info.standalone_defects:
-        print(f"Counted with no insulator around them, as in the training labels: {', '.join(standalone_defects)}.")
-    has_defect_class = bool(result.info.get_labels_with_role("defect"))
-    print(*describe_calibration(result.info.calibration["closer"], has_defect_class), sep="\n")
-    print(f"Wrote {args.output_path} ({args.output_path.stat().st_size / 2**20:.1f} MB).")
-    if has_defect_class:
-        print(f"Next: insulator-inspect PHOTOS --out REPORT --model {format_command(args.output_path)}")
-    else:
-        print("No class is a defect. For insulator-inspect, export again and name the defects with --defect-class.")
-        print(f"Next: insulator predict {format_command(args.output_path)} IMAGES --out DIR")
+    print(*describe_export(result, args.output_path), sep="\n")

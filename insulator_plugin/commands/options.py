@@ -65,6 +65,11 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
         choices=("rescale", "keep"),
         help="for a label file that declares another image size, if its boxes do not show which size they refer to",
     )
+    add_photos_option(parser)
+
+
+def add_photos_option(parser: argparse.ArgumentParser) -> None:
+    """Add ``--photos``."""
     parser.add_argument(
         "--photos",
         dest="source_directories",

@@ -81,7 +81,7 @@ def _describe_source(metrics: CheckpointMetrics) -> list[str]:
     if not (notes := metrics.get("predictions")):
         size = metrics["image_size"]
         return [
-            "Thresholds were chosen on val.",
+            "Thresholds were chosen on val, or kept from the starting model where val has too few boxes.",
             f"{metrics['parameters']:,} parameters, {metrics['size_mb']:.1f} MB in fp32, {metrics['gflops']:.1f} "
             f"GFLOPs at {size} x {size}, {metrics['fps']:.1f} FPS ({metrics['hardware']})",
         ]
@@ -134,7 +134,8 @@ def _format_exported_model_metrics(metrics: ExportedModelMetrics) -> str:
         rows.append(
             ("mAP50 without leaks", format_value(unleaked["closer"]["mAP50"]), format_value(unleaked["fast"]["mAP50"]))
         )
-    lines = [title, tabulate(rows, ("", "default", "--fast"), disable_numparse=True)]
+    notes = [f"  {note}" for note in metrics["data_notes"]]
+    lines = [title, *notes, tabulate(rows, ("", "default", "--fast"), disable_numparse=True)]
     return "\n".join([*lines, _describe_leaks(metrics)] if metrics["leaked_photos"] else lines)
 
 

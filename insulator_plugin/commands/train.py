@@ -38,7 +38,9 @@ def run(args: argparse.Namespace) -> int:
     import torch
     from mmengine.dist import is_main_process
 
+    from ..apis.next_command import choose_next_command
     from ..apis.train import train_detector
+    from ..evaluation.verdict import describe_comparison
 
     if args.local_rank is not None:
         os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
@@ -59,7 +61,9 @@ def run(args: argparse.Namespace) -> int:
         device=args.device,
     )
     if is_main_process() and result.is_finished:
-        print("Done. Next:", format_command("insulator", "test", result.config_path, result.checkpoint_path))
+        if result.comparison:
+            print(describe_comparison(result.comparison))
+        print("Done. Next:", format_command("insulator", *choose_next_command(result)))
     elif is_main_process():
         print(f"Stopped and saved in {result.directory}. Repeat the command with --resume to continue.")
     if args.launcher != "none":

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
+from insulator_inspect.store.opening import is_report_directory
+
 from .annotations.reading import read_annotations
 from .annotations.split_file import AnnotationSource, is_split_directory, read_annotation_source
 from .annotations.structures import AnnotationSet, BoxAnnotation, ReadPolicy
@@ -26,6 +28,11 @@ def resolve_annotation_source(options: DatasetOptions) -> AnnotationSource:
     """Return the annotation files of a dataset, which a split directory only refers to."""
     source = AnnotationSource(Path(options["data_root"]), options["yolo_names"], options["rename"], options["policy"])
     return read_annotation_source(source) if is_split_directory(source.path) else source
+
+
+def has_report(datasets: Sequence[DatasetOptions]) -> bool:
+    """Return whether one of ``datasets`` is a reviewed report, or a split of one."""
+    return any(is_report_directory(resolve_annotation_source(options).path) for options in datasets)
 
 
 def list_union_classes(class_lists: Iterable[Sequence[str]]) -> list[str]:

@@ -49,6 +49,8 @@ class CheckpointMeta(TypedDict, total=False):
     dataset_meta: DatasetMeta
     fitted: dict[str, Any]  # the fields of DerivedConfig
     thresholds: dict[str, float] | None  # by class name; None if saved between validations
+    initial_calibration: dict[str, dict[str, Any]]  # by mode, the starting model's thresholds and by_recall
+    comparison: Any  # a ModelComparison with the starting model, in the best.pth of a run on a report
     images_seen: int
     minutes: float
     seed: int
@@ -65,7 +67,7 @@ class Checkpoint(TypedDict):
     optimizer: NotRequired[dict[str, Any]]
     param_schedulers: NotRequired[list[dict[str, Any]]]
     ema_state_dict: NotRequired[dict[str, torch.Tensor]]  # the weights that are not averaged
-    disc_teacher_state_dict: NotRequired[dict[str, torch.Tensor]]  # see DiscRetentionHook
+    retention: NotRequired[dict[str, Any]]  # see RetentionHook
 
 
 class TrainingDivergedError(OperationFailedError):

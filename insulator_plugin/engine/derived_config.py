@@ -57,7 +57,7 @@ class DerivedConfig:
     extra_datasets: list[DatasetOptions] = field(default_factory=list)  # each further --data
     dataset_weights: list[float] | None = None
     all_labeled: bool = False
-    detail_scale: float = 1.0  # the largest of dataset_detail_scales
+    detail_scale: float = 1.0  # for inspection: the largest of dataset_detail_scales, or the starting model's
     dataset_detail_scales: list[float] = field(default_factory=lambda: [1.0])
     box_sizes: dict[str, float] = field(default_factory=dict)  # each class's median diagonal at image_size
     enclosed_fractions: EnclosedFractions = field(default_factory=dict)  # see enclosure.py; empty in older runs
@@ -67,6 +67,9 @@ class DerivedConfig:
     teacher_sha256: str = ""  # of the teacher's weights file when the run was started
     seen_datasets: list[str] | None = None  # see lineage.py. None if an earlier release stored the run
     has_discs: bool = False  # whether a DiscYOLOv8Head keeps its disc branch
+    retained_outputs: list[str] = field(default_factory=list)  # of "boxes" and "discs"; see RetentionHook
+    has_small_val: bool = False  # whether val is too small to choose a checkpoint or to give a score
+    rare_val_classes: list[str] = field(default_factory=list)  # those for which val cannot choose a threshold
     overrides: list[str] = field(default_factory=list)  # KEY=VALUE, as the run was started; empty in a checkpoint
 
     @property
@@ -85,6 +88,11 @@ class DerivedConfig:
     def multi_labels(self) -> list[int]:
         """The indices of ``multi_label_classes``."""
         return [self.classes.index(name) for name in self.multi_label_classes]
+
+    @property
+    def max_detail_scale(self) -> float:
+        """The largest magnification in training. With retained boxes, ``detail_scale`` is the starting model's."""
+        return max(self.detail_scale, *self.dataset_detail_scales)
 
     @property
     def data_paths(self) -> list[str]:

@@ -58,6 +58,11 @@ class StepHook(Protocol):
         """Run once the step is counted and validated. A checkpoint that is saved here resumes exactly."""
 
 
+def has_small_val(runner: Runner) -> bool:
+    """Return whether the run's val is too small to choose a checkpoint or to give a score."""
+    return (runner.cfg.get("fitted") or {}).get("has_small_val", False)
+
+
 def get_training_progress(runner: Runner) -> TrainingProgress:
     """Return the runner's training loop, typed as the part that hooks may use."""
     return runner.train_loop

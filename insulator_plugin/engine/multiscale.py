@@ -13,7 +13,7 @@ from mmengine.structures import InstanceData
 
 from insulator_inspect.inference.disc_decoding import decode_disc_map
 from insulator_inspect.inference.model_info import ModelInfo
-from insulator_inspect.inference.multiscale import MultiScaleDetector, choose_mode
+from insulator_inspect.inference.multiscale import BatchDetectFunction, MultiScaleDetector, choose_mode
 from insulator_inspect.inference.string_evidence import MISSING_DISC_CLASS
 from insulator_inspect.io.lazy_image import LazyImage
 from insulator_inspect.structures.detections import Detections
@@ -73,6 +73,11 @@ def _detect_in_pixels(model: Any, image: np.ndarray) -> Detections:
     return replace(detections, discs=decode_disc_map(disc_branch(features[0])[0].float().cpu().numpy()))
 
 
+def build_batch_detector(model: Any) -> BatchDetectFunction:
+    """Return the callback of ``MultiScaleDetector`` for an MMDetection detector in eval mode."""
+    return partial(map, partial(_detect_in_pixels, model))
+
+
 def convert_instances(instances: InstanceData) -> Detections:
     """Convert MMDetection's predictions for one image, from any device and precision."""
     instances = instances.cpu()
@@ -89,10 +94,10 @@ def build_multiscale_detector(
         derived_config: Its settings. A detail scale adds passes, and a disc branch rescores the missing discs.
         fast: Use one pass even if the model has a detail scale.
     """
-    mode = choose_mode(derived_config.detail_scale, fast)
+    mode = choose_mode(derived_config.max_detail_scale, fast)
     if mode == "fast" and not (derived_config.has_discs and MISSING_DISC_CLASS in derived_config.classes):
         return None
-    return MultiScaleDetector(partial(map, partial(_detect_in_pixels, model)), build_model_info(derived_config), mode)
+    return MultiScaleDetector(build_batch_detector(model), build_model_info(derived_config), mode)
 
 
 def _replace_predictions(detector: MultiScaleDetector, sample: DetDataSample) -> DetDataSample:

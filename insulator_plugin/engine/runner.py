@@ -60,6 +60,7 @@ class InsulatorRunner(Runner):
 
     _resume: bool
     _has_loaded: bool
+    initial_calibration: dict[str, dict[str, Any]] | None = None  # of load_from, for the checkpoints' meta
 
     @classmethod
     def from_cfg(cls, cfg: Any) -> InsulatorRunner:
@@ -213,6 +214,7 @@ class InsulatorRunner(Runner):
         for scheduler, state in zip(self.param_schedulers or (), checkpoint.get("param_schedulers", ()), strict=True):
             scheduler.load_state_dict(state)
         self.train_loop.load_state_dict(checkpoint["meta"]["loop"])
+        self.initial_calibration = checkpoint["meta"].get("initial_calibration")
         restore_stock_hooks(self, checkpoint["meta"]["history"])
         self.log_info(f"Resumed {filename} at step {self.iter}, {self.train_loop.progress:.0%} of the schedule")
 
@@ -235,6 +237,8 @@ class InsulatorRunner(Runner):
             f"Loaded {len(weights)} of {len(own_weights)} tensors from {filename}; "
             f"new layers: {', '.join(new_layers) or 'none'}"
         )
+        if any(".disc_branch." not in name for name in new_layers):  # a new layer changes what a score means
+            self.initial_calibration = None
         if is_training:
             weights.pop(ANCHORS_KEY, None)  # choose_anchors has written the run's anchors into its config
         checkpoint = Checkpoint(meta=checkpoint["meta"], state_dict={**own_weights, **weights})
@@ -254,6 +258,8 @@ class InsulatorRunner(Runner):
             seed=self.seed,
             loop=loop.state_dict(),
         )
+        if self.initial_calibration:
+            meta["initial_calibration"] = self.initial_calibration
         weights = dict(unwrap_model(self).state_dict())
         checkpoint = Checkpoint(meta=meta, state_dict=weights, optimizer=self.optim_wrapper.state_dict())
         if self.param_schedulers:  # OneCycleLR's state includes a function, which would make the file unloadable

@@ -92,6 +92,7 @@ class ExportedModelMetrics(TypedDict):
     split: str
     photos: int
     healthy_photos: int
+    data_notes: list[str]
     modes: dict[str, dict[str, float | list[float] | None]]
     leaked_photos: int
     without_leaks: dict[str, dict[str, float | list[float] | None]] | None  # by mode, unless none or all leak

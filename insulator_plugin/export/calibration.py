@@ -9,6 +9,7 @@ import numpy as np
 from insulator_inspect.inference.model_info import Calibration, ModelInfo
 from insulator_inspect.structures.flagging import FlagRule
 
+from ..datasets.splits.sufficiency import MIN_VAL_IMAGES
 from ..evaluation.matching import (
     DEFAULT_THRESHOLD,
     ClassMatches,
@@ -60,16 +61,24 @@ def _compute_top_defect_scores(sample: EvaluationSample, thresholds: np.ndarray,
 
 
 def _choose_class_thresholds(
-    matches: Sequence[ClassMatches], loose_matches: Sequence[ClassMatches], info: ModelInfo, previous: Calibration
+    matches: Sequence[ClassMatches],
+    loose_matches: Sequence[ClassMatches],
+    info: ModelInfo,
+    previous: Calibration,
+    labeled_image_count: int,
 ) -> Calibration:
     """Choose each class's threshold by F-score. Without enough evidence, take that of ``previous``, or the default."""
     calibration, defect_labels = Calibration({}, {}), info.get_labels_with_role("defect")
     for label, name in enumerate(info.classes):
         by_recall = compute_thresholds_by_recall(matches[label])
-        if matches[label].is_true_positive[0].sum() >= MIN_TRUE_POSITIVES and compute_map([matches[label]]) >= MIN_AP:
+        has_previous = name in previous.thresholds and name not in previous.uncalibrated
+        is_found = (
+            matches[label].is_true_positive[0].sum() >= MIN_TRUE_POSITIVES and compute_map([matches[label]]) >= MIN_AP
+        )
+        if is_found and (labeled_image_count >= MIN_VAL_IMAGES or not has_previous):
             class_matches, beta = (loose_matches[label], DEFECT_BETA) if label in defect_labels else (matches[label], 1)
             threshold = find_best_threshold(class_matches, beta)
-        elif name in previous.thresholds and name not in previous.uncalibrated:
+        elif has_previous:
             threshold, by_recall = previous.thresholds[name], previous.by_recall.get(name, by_recall)
             calibration.inherited.append(name)
         else:
@@ -90,8 +99,9 @@ def calibrate_thresholds(
     """Choose each class's threshold by F-score, then raise those of defects until few healthy images are flagged.
 
     A class with fewer than ``MIN_TRUE_POSITIVES`` keeps its ``previous`` calibration, or else gets
-    ``DEFAULT_THRESHOLD`` and is listed as uncalibrated. With fewer than ``MIN_HEALTHY_IMAGES``, no false-alarm rate is
-    enforced or measured.
+    ``DEFAULT_THRESHOLD`` and is listed as uncalibrated. With fewer than ``MIN_VAL_IMAGES``, every class that has a
+    ``previous`` calibration keeps it. With fewer than ``MIN_HEALTHY_IMAGES``, no false-alarm rate is enforced or
+    measured.
 
     Args:
         samples: The ground truth and the detections of each image, in one mode.
@@ -105,7 +115,7 @@ def calibrate_thresholds(
     samples, class_count = [sample.select_top_class() for sample in samples], len(info.classes)
     matches, loose_matches = match_detections(samples, class_count), match_detections(samples, class_count, DEFECT_IOU)
     previous = previous or Calibration({}, {})
-    calibration = _choose_class_thresholds(matches, loose_matches, info, previous)
+    calibration = _choose_class_thresholds(matches, loose_matches, info, previous, len(samples) - negative_count)
     if not info.get_labels_with_role("defect"):
         return calibration
     healthy_samples = [sample for sample, healthy in zip(samples, is_healthy, strict=True) if healthy]
@@ -139,7 +149,7 @@ def describe_calibration(calibration: Calibration, has_defect_class: bool = True
         lines.append(f"Thresholds chosen on val: {format_thresholds(chosen)}.")
     if calibration.inherited:
         lines.append(
-            "From the model's own calibration, since this val has too few of their boxes: "
+            "Kept from an earlier calibration, since this val has too few of their boxes: "
             f"{format_thresholds(calibration.inherited)}."
         )
     if calibration.uncalibrated:

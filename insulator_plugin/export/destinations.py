@@ -22,12 +22,17 @@ def _is_exported_model(path: Path) -> bool:
     return any(entry.key == METADATA_KEY for entry in model.metadata_props)
 
 
-def check_destinations(checkpoint_path: Path, model_path: Path, share_path: Path | None) -> None:
-    """Raise ``InputError`` unless ``--out`` and ``--share`` each name a new file or an earlier export."""
+def check_model_destination(model_path: Path) -> None:
+    """Raise ``InputError`` unless ``--out`` names a new file or an earlier export."""
     if model_path.suffix.lower() != ".onnx" or model_path.is_dir():
         raise InputError(f"--out {model_path}: expected a file name that ends in .onnx")
     if os.path.lexists(model_path) and not _is_exported_model(model_path):
         raise InputError(f"--out {model_path}: exists, and was not written by export; move it, or give another name")
+
+
+def check_destinations(checkpoint_path: Path, model_path: Path, share_path: Path | None) -> None:
+    """Raise ``InputError`` unless ``--out`` and ``--share`` each name a new file or an earlier export."""
+    check_model_destination(model_path)
     if share_path is None:
         return
     if share_path.resolve() in (checkpoint_path.resolve(), model_path.resolve()):

@@ -20,6 +20,8 @@ IMAGE_COUNT = 6
 BOX_COUNT = 100  # the checkpoint's top boxes in each image, taken before NMS, which a rounding error could change
 MAX_SCORE_GAP = 0.02
 MIN_IOU = 0.95
+MAX_INT8_SCORE_GAP = 0.25
+MIN_INT8_IOU = 0.3
 
 
 @torch.no_grad()
@@ -35,11 +37,12 @@ def _predict_top_boxes(model: Any, canvas: np.ndarray) -> Detections:
     return Detections(*(column.cpu().numpy() for column in (instances.bboxes, instances.scores, instances.labels)))
 
 
-def verify_exported_boxes(model: Any, detector: OnnxDetector, paths: Sequence[Path]) -> int:
+def verify_exported_boxes(model: Any, detector: OnnxDetector, paths: Sequence[Path], is_int8: bool = False) -> int:
     """Raise unless the graph has each of the checkpoint's top boxes, and return how many were compared.
 
     Each image is cropped to at most 3:2, and every second one is transposed, to expose swapped axes or a fixed shape.
     """
+    max_score_gap, min_iou = (MAX_INT8_SCORE_GAP, MIN_INT8_IOU) if is_int8 else (MAX_SCORE_GAP, MIN_IOU)
     compared, size = 0, detector.info.image_size
     for index, path in enumerate(paths[:: max(len(paths) // IMAGE_COUNT, 1)][:IMAGE_COUNT]):
         image = read_image(path, size)[0]
@@ -54,11 +57,12 @@ def verify_exported_boxes(model: Any, detector: OnnxDetector, paths: Sequence[Pa
             ) from error
         expected = _predict_top_boxes(model, canvas)
         expected = expected[(expected.xyxy[:, 2:] - expected.xyxy[:, :2]).min(1) >= 2]
-        same_score = np.abs(scores[:, expected.labels].T - expected.scores[:, None]) <= MAX_SCORE_GAP
-        same = (same_score & (compute_iou(expected.xyxy, xyxy.clip(0, np.tile(canvas_wh, 2))) >= MIN_IOU)).any(1)
+        same_score = np.abs(scores[:, expected.labels].T - expected.scores[:, None]) <= max_score_gap
+        same = (same_score & (compute_iou(expected.xyxy, xyxy.clip(0, np.tile(canvas_wh, 2))) >= min_iou)).any(1)
         if not same.all():
             raise OperationFailedError(
                 f"{path}: the exported graph lacks {(~same).sum()} of the checkpoint's {len(same)} best boxes"
+                + ("; omit --int8" if is_int8 else "")
             )
         compared += len(same)
     if not compared:

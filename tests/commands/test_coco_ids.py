@@ -93,7 +93,16 @@ def test_training_validates_with_the_users_ids_and_stores_the_categories(synthet
     evaluators = f"[dict(type='InsulatorMetric', choose_thresholds=True), {metric}]"
     Path("my.py").write_text(f"_base_ = 'insulator_plugin::inspector_slim.py'\nval_evaluator = {evaluators}\n")
     options = ["--epochs", 2, "--rename", "posun=broken", "--weights", "inspector_slim"]
-    assert run_train("my.py", "coco", "run", *options, options=["train_cfg.validations=2"]) == 0
+    assert (
+        run_train(
+            "my.py",
+            "coco",
+            "run",
+            *options,
+            options=["train_cfg.validations=2", "default_hooks.retention.max_images=0"],
+        )
+        == 0
+    )
     expected_map50 = read_json("run/history.json")[-1]["mAP50"]
     assert compute_map50("coco/annotations/instances_val.json", "val.bbox.json") == pytest.approx(
         expected_map50, abs=0.01

@@ -77,7 +77,19 @@ def test_graph_that_is_wrong_for_batches_gets_a_fixed_batch_axis(transform, monk
 
 
 def test_bundled_checkpoint_fine_tunes_and_exports_in_int8(synthetic_dataset):
-    assert run_train("inspector", synthetic_dataset, "run", "--epochs", 1, "--weights", "bundled") == 0
+    assert (
+        run_train(
+            "inspector",
+            synthetic_dataset,
+            "run",
+            "--epochs",
+            1,
+            "--weights",
+            "bundled",
+            options=["default_hooks.retention.inversion_steps=1"],
+        )
+        == 0
+    )
     assert run_export(Path("run"), "--int8") == 0
     assert OnnxDetector(Path("model.onnx")).info.weights == "int8"
     assert sum(node.op_type == "QuantizeLinear" for node in onnx.load("model.onnx").graph.node) > 30

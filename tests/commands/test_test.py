@@ -18,6 +18,7 @@ from mmengine.runner import Runner
 
 from insulator_plugin.apis import TrainedDetector, evaluate_checkpoint
 from insulator_plugin.apis.tta import add_flipped_view
+from insulator_plugin.datasets.splits import sufficiency
 from insulator_plugin.engine.checkpoint import read_checkpoint, write_shared_checkpoint
 from insulator_plugin.model_zoo import MODEL_ZOO, ModelSource
 
@@ -36,7 +37,9 @@ def get_stored_map50():
     return read_json("rows/ac_yolo_s.json")["splits"]["test"]["mAP50"]
 
 
-def test_metrics_equal_those_of_validation_in_training(stored_files):
+def test_metrics_equal_those_of_validation_in_training(stored_files, monkeypatch):
+    monkeypatch.setattr(sufficiency, "MIN_VAL_IMAGES", 1)
+    monkeypatch.setattr(sufficiency, "MIN_VAL_BOXES", 1)
     arguments = ["--data", "split", "--weights", "run/best.pth", "--image-size", 160, "--work-dir", "tuned"]
     assert train_narrow(*arguments, options=["train_cfg.validations=1", "optim_wrapper.optimizer.lr=0.0001"]) == 0
     metrics, directory, *_ = evaluate_checkpoint("tuned/config.py", "tuned/last.pth", split="val")

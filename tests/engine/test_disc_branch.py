@@ -12,10 +12,10 @@ from insulator_inspect import Inspector
 from insulator_inspect.inference import disc_decoding
 from insulator_plugin.apis import TrainedDetector
 from insulator_plugin.engine.checkpoint import read_checkpoint
-from insulator_plugin.engine.hooks.disc_retention import has_disc_branch
+from insulator_plugin.engine.fine_tuning import has_disc_branch
 from insulator_plugin.engine.multiscale import build_multiscale_detector
 
-LOG_EVERY_STEP = ["default_hooks.logger.interval=1"]
+OPTIONS = ["default_hooks.logger.interval=1", "default_hooks.retention.inversion_steps=1"]
 
 
 def read_disc_losses(directory):
@@ -29,7 +29,7 @@ def disc_run(synthetic_dataset, tmp_path_factory):
     rows = [f"{path.name},0/0 1/1,.3/.5 .4/.5 .5/.5 .6/.5,2\n" for path in data.glob("images/train/*")]
     (data / "disc_points.csv").write_text("image,region,centers,missing_positions\n" + "".join(rows))
     arguments = "--epochs", 1, "--weights", "inspector_slim"
-    assert run_train("inspector_slim", data, data.with_name("run"), *arguments, options=LOG_EVERY_STEP) == 0
+    assert run_train("inspector_slim", data, data.with_name("run"), *arguments, options=OPTIONS) == 0
     return data.with_name("run")
 
 
@@ -46,12 +46,12 @@ def test_no_labels_and_no_initial_branch_give_no_branch(synthetic_dataset):
 def test_fine_tuning_without_labels_distills_the_initial_branch_also_after_a_resume(disc_run, synthetic_dataset):
     arguments = "--epochs", 1, "--weights", disc_run / "best.pth"
     with call_at_step(2):
-        assert run_train("inspector_slim", synthetic_dataset, "run", *arguments, options=LOG_EVERY_STEP) == 1
-    assert run_train("inspector_slim", synthetic_dataset, "run", *arguments, "--resume", options=LOG_EVERY_STEP) == 0
+        assert run_train("inspector_slim", synthetic_dataset, "run", *arguments, options=OPTIONS) == 1
+    assert run_train("inspector_slim", synthetic_dataset, "run", *arguments, "--resume", options=OPTIONS) == 0
     assert len(losses := read_disc_losses("run")) == 4 and min(losses) > 0
     initial, last = read_checkpoint(disc_run / "best.pth")["state_dict"], read_checkpoint("run/last.pth")
-    torch.testing.assert_close(last["disc_teacher_state_dict"], initial, rtol=0, atol=0)
-    assert has_disc_branch(last["state_dict"]) and "disc_teacher_state_dict" not in read_checkpoint("run/best.pth")
+    torch.testing.assert_close(last["retention"]["state_dict"], initial, rtol=0, atol=0)
+    assert has_disc_branch(last["state_dict"]) and "retention" not in read_checkpoint("run/best.pth")
 
 
 def test_export_has_the_disc_map_and_inspection_gives_strings(disc_run, synthetic_dataset, monkeypatch):

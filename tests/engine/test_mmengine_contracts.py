@@ -17,6 +17,7 @@ from insulator_inspect.utils.errors import InputError
 from insulator_plugin.apis.config import load_config
 from insulator_plugin.apis.inference import build_model
 from insulator_plugin.apis.train import train_detector
+from insulator_plugin.datasets.splits import sufficiency
 from insulator_plugin.engine.checkpoint import read_checkpoint
 from insulator_plugin.engine.hooks.progress_bar import ProgressBarHook
 from insulator_plugin.engine.runner import InsulatorRunner
@@ -189,7 +190,9 @@ def test_early_stopping_counts_across_a_resume_and_finishes_the_run(train, scrip
     assert EVENTS == []
 
 
-def test_best_checkpoint_is_the_latest_with_the_best_mean_map_across_a_resume(train, script_scores):
+def test_best_checkpoint_is_the_latest_with_the_best_mean_map_across_a_resume(train, script_scores, monkeypatch):
+    monkeypatch.setattr(sufficiency, "MIN_VAL_IMAGES", 1)
+    monkeypatch.setattr(sufficiency, "MIN_VAL_BOXES", 1)
     script_scores((50, 30), (40, 40), (70, 5))
     with call_at_step(4):
         train({"train_cfg.val_interval": 1}, epochs=3)
@@ -198,6 +201,13 @@ def test_best_checkpoint_is_the_latest_with_the_best_mean_map_across_a_resume(tr
     assert [entry["mAP50"] for entry in json.loads(Path("run/history.json").read_text())] == [50, 40, 70]
     assert read_checkpoint("run/best.pth")["meta"]["images_seen"] == 16
     torch.testing.assert_close(read_weights("run/best.pth"), weights_of_epoch_2, rtol=0, atol=0)
+
+
+def test_small_val_chooses_no_checkpoint_and_prints_no_score(train, script_scores, capsys):
+    script_scores((100, 100), (0, 0))
+    train({"train_cfg.val_interval": 1}, epochs=2)
+    assert read_checkpoint("run/best.pth")["meta"]["loop"]["progress"] == 1
+    assert "mAP50" not in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

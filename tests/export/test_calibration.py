@@ -71,6 +71,14 @@ def test_no_calibration_is_claimed_without_evidence(samples):
 PREVIOUS = Calibration(dict(insulator=0.4, flashover=0.15, broken=0.12), dict(flashover=[0.6, 0.3]), [], 128, 0.08)
 
 
+def test_many_boxes_in_few_images_replace_no_threshold():
+    [sample] = build_samples(BROKEN, [0.9], True)
+    xyxy, labels = sample.xyxy + 100 * np.arange(12)[:, None], np.full(12, BROKEN)
+    sample = sample._replace(gt_xyxy=xyxy, gt_labels=labels, xyxy=xyxy, labels=labels, scores=np.full(12, 0.9))
+    assert calibrate_thresholds([sample], [False], STANDALONE_INFO, 0.05).thresholds["broken"] == 0.45
+    assert calibrate_thresholds([sample], [False], STANDALONE_INFO, 0.05, PREVIOUS).thresholds == PREVIOUS.thresholds
+
+
 @pytest.mark.parametrize(("negative_count", "expected_threshold", "expected_rate"), [(0, 0.15, 0.2), (20, 0.5001, 0)])
 def test_class_without_evidence_keeps_its_calibration(negative_count, expected_threshold, expected_rate):
     healthy = build_samples(FLASHOVER, [0.5] * 4 + [0.01] * 16, False)

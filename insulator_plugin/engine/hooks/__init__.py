@@ -3,11 +3,11 @@
 from . import (  # noqa: F401
     batch_preview,
     checkpoints,
-    disc_retention,
     distillation,
     ema,
     history,
     learning_rate,
     norm_annealing,
     progress_bar,
+    retention,
 )

@@ -11,7 +11,7 @@ from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
 from ..checkpoint import Checkpoint, HistoryEntry, write_best_checkpoint, write_checkpoint
-from ..interfaces import get_training_progress
+from ..interfaces import get_training_progress, has_small_val
 from ..runner import InsulatorRunner
 
 
@@ -22,7 +22,10 @@ def compute_fitness(metrics: HistoryEntry) -> float:
 
 @HOOKS.register_module()
 class BestCheckpointHook(Hook):
-    """Save ``best.pth`` after each validation whose fitness is at least that of every earlier one."""
+    """Save ``best.pth`` after each validation whose fitness is at least that of every earlier one.
+
+    If val is too small for a score, it saves after every validation, so the file ends with the final weights.
+    """
 
     priority = 89  # before LastCheckpointHook, so that no resumed history has a best entry that was never saved
 
@@ -37,7 +40,7 @@ class BestCheckpointHook(Hook):
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
         """Compare the fitness with the best."""
-        self._is_due = compute_fitness(metrics) >= self.best_fitness
+        self._is_due = has_small_val(runner) or compute_fitness(metrics) >= self.best_fitness
         self.best_fitness = max(self.best_fitness, compute_fitness(metrics))
 
     @master_only

@@ -47,24 +47,26 @@ def compute_unexplained_variance(student_map: Tensor, teacher_map: Tensor) -> Te
         return functional.mse_loss(student @ coefficients, teacher)
 
 
-def compute_output_divergence(student_outputs: Sequence, teacher_outputs: Sequence) -> Tensor:
+def compute_output_divergence(
+    student_outputs: Sequence, teacher_outputs: Sequence, is_included: Tensor | bool = True
+) -> Tensor:
     """Return the KL divergence of two YOLOv8 heads' scores and box distributions, for each unit of teacher score.
 
-    Each argument is a head's output in training: lists of class logits, of distances and of distance logits, by level.
-    A cell's box counts in proportion to the teacher's highest score there.
+    A head's outputs in training are lists of class logits, of distances and of distance logits, by level. Only the
+    scores in the (B, A, C) mask ``is_included`` count. A cell's box is weighted by the teacher's highest of those.
     """
     logits, teacher_logits = (flatten_levels(outputs[0]) for outputs in (student_outputs, teacher_outputs))
     bins, teacher_bins = (torch.cat(outputs[2], 1).log_softmax(3) for outputs in (student_outputs, teacher_outputs))
     scores = teacher_logits.sigmoid()
-    cross_entropy = partial(functional.binary_cross_entropy_with_logits, target=scores, reduction="sum")
-    weights = scores.amax(2)
+    cross_entropy = partial(functional.binary_cross_entropy_with_logits, target=scores, reduction="none")
+    weights = (scores * is_included).amax(2)
     box_divergence = functional.kl_div(bins, teacher_bins, reduction="none", log_target=True).sum(3).mean(2)
-    total = cross_entropy(logits) - cross_entropy(teacher_logits) + (box_divergence * weights).sum()
-    return total / weights.sum().clamp(min=1)
+    score_divergence = (cross_entropy(logits) - cross_entropy(teacher_logits)) * is_included
+    return (score_divergence.sum() + (box_divergence * weights).sum()) / weights.sum().clamp(min=1)
 
 
 @contextmanager
-def _record_outputs(detector: Any) -> Iterator[dict[str, Sequence]]:
+def record_outputs(detector: Any) -> Iterator[dict[str, Sequence]]:
     """Yield a dict that receives the outputs of the detector's backbone, neck and head."""
     outputs: dict[str, Sequence] = {}
     with ExitStack() as stack:
@@ -126,12 +128,12 @@ class DistillationHook(Hook):
         self.teacher_name, self.weight, self.output_weight = teacher, weight, output_weight
 
     def _compute_losses(self, student: Any, teacher: Any, inputs: Tensor, data_samples: Any) -> dict[str, Tensor]:
-        with _record_outputs(student) as student_outputs:
+        with record_outputs(student) as student_outputs:
             losses = type(student).loss(student, inputs, data_samples)
         if not student.training:
             return losses
         teacher_inputs = convert_inputs(inputs, student.data_preprocessor, teacher.data_preprocessor)
-        with torch.no_grad(), _record_outputs(teacher) as teacher_outputs:
+        with torch.no_grad(), record_outputs(teacher) as teacher_outputs:
             features = teacher.extract_feat(teacher_inputs)
             if self.output_weight:
                 teacher.bbox_head(features)

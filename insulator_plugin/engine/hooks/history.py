@@ -74,10 +74,17 @@ class HistoryHook(Hook):
             self._plot_curves(Path(runner.work_dir))
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: Checkpoint) -> None:  # type: ignore[override]
-        """Store the history, and the thresholds if these weights have just been validated."""
+        """Store the history, and the thresholds if these weights have just been validated.
+
+        A class that is rare on val keeps the starting model's threshold.
+        """
         meta, thresholds = checkpoint["meta"], None
         if self.history and not self.losses:
             thresholds = {name: self.history[-1][f"threshold/{name}"] for name in meta["dataset_meta"]["classes"]}
+            initial = meta.get("initial_calibration", {}).get("fast", {}).get("thresholds", {})
+            thresholds |= {
+                name: initial[name] for name in meta["fitted"].get("rare_val_classes", ()) if name in initial
+            }
         meta.update({"history": self.history, "losses": self.losses, "thresholds": thresholds})
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: Checkpoint) -> None:  # type: ignore[override]

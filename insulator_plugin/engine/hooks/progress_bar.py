@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from ...datasets.samplers import list_leaf_datasets
 from ...datasets.transforms.schedule import ProgressSwitch
-from ..interfaces import get_training_progress
+from ..interfaces import get_training_progress, has_small_val
 
 
 def estimate_time_fraction(runner: Runner) -> float:
@@ -52,8 +52,8 @@ class ProgressBarHook(Hook):
         self.bar.update(estimate_time_fraction(runner) - self.bar.n)
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
-        """Write the scores above the bar."""
-        if self.bar is not None:
+        """Write the scores above the bar, unless val is too small for them."""
+        if self.bar is not None and not has_small_val(runner):
             scores = ", ".join(f"{key} {metrics[key]:.1f}" for key in ("mAP50", "mAP50-95"))
             self.bar.write(f"val after {get_training_progress(runner).images_seen} images: {scores}")
 

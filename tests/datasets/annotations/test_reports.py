@@ -118,11 +118,15 @@ def test_fine_tune_keeps_all_classes_and_resumes_after_the_images_move(report, s
     assert run_insulator(*resume_arguments) == 2
     assert "give --photos DIR" in read_error_line(capsys)
     assert run_insulator(*resume_arguments, "--photos", "card") == 0
+    output = capsys.readouterr().out
+    assert "Compared with its starting model: too little data to tell" in output
+    assert output.endswith("Done. Next: insulator export run/config.py run/best.pth --out run/model.onnx\n")
     derived_config = read_checkpoint("run/best.pth")["meta"]["fitted"]
     assert derived_config["classes"] == ["insulator", "flashover", "broken", "nest", "pollution-flashover"]
     assert derived_config["unlabeled_classes"] == ["pollution-flashover"]
     assert derived_config["roles"]["nest"] == "defect"
-    assert run_insulator("test", "run/config.py", "run/best.pth", "--split", "val") == 0
+    assert run_insulator("test", "run/config.py", "run/best.pth", "--split", "all") == 0
+    assert "3 of these 4 images were not fully checked" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("reviewer", [0], indirect=True)
