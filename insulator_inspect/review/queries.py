@@ -69,11 +69,12 @@ def describe_matches(session: ReviewSession, earlier: list[Observation], others:
 
 
 def _describe_defect(session: ReviewSession, defect: Defect, proposer: LinkProposer) -> dict[str, Any]:
+    flight = session.register.flights[defect.flight_id]
     observations = _sample_observations(defect) if len(defect.observations) > 1 else []
     return dict(
         defect_label=defect.label,
         tower=defect.tower,
-        first_flight=session.register.flights[defect.flight_id].name,
+        earlier_flight=None if flight.id == session.register.flight.id else flight.name,
         priority=defect.priority,
         comment=defect.comment,
         status=defect.status,

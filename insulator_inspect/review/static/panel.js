@@ -30,8 +30,7 @@ function renderDefect(box) {
   getElement("closure-text").textContent = box.closure;
   getElement("keep-closed").hidden = !isContradicted;
   getElement("close-section").hidden = box.status !== "open";
-  setOptionalText("known-defect", box.status === "open" && box.state === "unreviewed" &&
-    `This defect is open since flight ${box.first_flight}. Confirm if this image shows it. It stays open either way.`);
+  setOptionalText("known-defect", box.status === "open" && box.earlier_flight && `Open since the flight ${box.earlier_flight}`);
   getElement("link-question").hidden = !box.has_link_candidates;
   getElement("history-section").hidden = !box.history.length;
   updateChildren(getElement("history"), box.history, () => box.history.map(entry => createElement("li", {}, ...describeEvent(entry))));

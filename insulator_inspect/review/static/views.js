@@ -38,10 +38,10 @@ function renderViews(image = viewer.image, box = viewer.selectedBox) {
   updateChildren(shownList, views.map(view => [view.image_key, view.xyxy, view.state]), () => views.map(view => createViewButton(view, isGalleryShown())));
   if (!views.length) return;
   for (const button of shownList.children) button.ariaPressed = String(button.value === image.key);
-  shownList.querySelector("[aria-pressed=true]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
   getElement("view-count").textContent = box.observation_count > views.length
     ? `${views.length} of ${formatNumber(box.observation_count)} views` : formatCount(views.length, "view");
   gallery.style.setProperty("--columns", Math.ceil(Math.sqrt(views.length * viewer.size[0] / viewer.size[1] / 1.2)));
+  shownList.querySelector("[aria-pressed=true]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
 /** The gallery stays enabled from one defect to the next. */

@@ -128,6 +128,7 @@ def test_conflict_is_settled_and_the_repair_recorded(inspect_visit, server, blan
     blank_page.open_url(server.start("r2025"))
     assert blank_page.get_text("#tabs [value=questions]") == "Questions 1 open"
     blank_page.click("#tabs [value=questions]")
+    assert blank_page.get_text("#known-defect") == "Open since the flight flight2024"
     blank_page.click("#conflicts button:first-of-type")
     blank_page.click("#close-section summary")
     blank_page.click("[name=note]")
