@@ -10,6 +10,7 @@ from typing import IO, Any, NamedTuple
 from ..pipeline.importing import describe_import
 from ..store.database import Store, find_duplicates
 from ..store.placements import Placement
+from ..store.progress import get_review_state
 from ..store.questions import QuestionKind, list_question_items
 from ..store.register import Register
 from ..structures.results import FORMAT_VERSION, STATUSES, InspectionResult, ReviewedBox, get_settings
@@ -67,7 +68,7 @@ def summarize_review(register: Register) -> dict[str, int]:
     }
     return dict(
         confirmed=counts["open"],
-        unreviewed=counts["unreviewed"],
+        unreviewed=sum(get_review_state(defect) == "unreviewed" for defect in register.defects.values()),
         dismissed=counts["dismissed"],
         repaired=counts["repaired"],
         mistakes=counts["mistake"],

@@ -148,7 +148,8 @@ def write_work_orders(contents: ReportContents, file: TextIO) -> None:
     """Write the orders, each of which starts a printed page. A link in the index shows one order alone."""
     summary, orders = contents.summary, list(iterate_tower_repairs(contents))
     links = [t' <a href="#{_get_anchor(order)}">{_get_title(order)} ({len(order.repairs)})</a>' for order in orders]
-    index = t"""<h1>Work orders: {summary["flight"]}</h1><p>{" ".join(format_review_lines(summary))}</p>
+    lines = [t"{line}<br>" for line in format_review_lines(summary)]
+    index = t"""<h1>Work orders: {summary["flight"]}</h1><p>{lines}</p>
       <p><a href="#">All towers</a>{links}</p>"""
     file.write(read_asset("work_orders_head.html"))
     file.write(render_html(t"<nav>{index}</nav>\n"))

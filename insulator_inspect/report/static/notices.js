@@ -35,7 +35,7 @@ export function renderNotices() {
     summary.damaged_files.length && `Damaged since inspection: ${formatCount(summary.damaged_files.length, "file")} of this flight, ` +
       "listed at the foot of the page. Their earlier results are shown.",
   ].filter(Boolean).join(" "));
-  getElement("review").textContent = report.reviewLines.join(" ");
+  getElement("review").textContent = report.reviewLines.map(line => `${line}\n`).join("");
   getElement("repair-links").hidden = !(summary.review.confirmed || summary.review.repaired || summary.review.mistakes);
   getElement("review-hint").hidden = !(summary.review.unreviewed || summary.review.question_count);
   getElement("scope").textContent = report.scope;

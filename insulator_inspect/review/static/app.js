@@ -2,6 +2,7 @@
 import { fetchJson, loadReport, report } from "./api.js";
 import { restoreDrafts, retryDrafts } from "./comments.js";
 import { formatCount, getElement, setOptionalText } from "./dom.js";
+import { renderEndScreen } from "./end_screen.js";
 import { readFilters, renderClassFilter } from "./filters.js";
 import "./forms.js";
 import "./keyboard.js";
@@ -38,6 +39,7 @@ async function connectServer(item) {
   renderClassFilter();
   await Promise.all([refreshProgress(true), loadQueue(readFilters(), item)]);
   await loadTowers();
+  renderEndScreen();
   serverPath = location.pathname;
   setTimeout(showMissingFiles, MISSING_FILES_DELAY_MS);
 }

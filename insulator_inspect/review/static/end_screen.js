@@ -5,8 +5,9 @@ import { showExports } from "./exports.js";
 import { addProgressListener, progress } from "./progress.js";
 import { changeFilters, DEFAULT_FILTERS, queue } from "./queue.js";
 import { addSelectionListener } from "./selection.js";
-import { findNextTower } from "./towers.js";
+import { findNextTower, listTowersWithoutImages } from "./towers.js";
 
+const MAX_NAMED_TOWERS = 10;
 const screen = getElement("end-screen");
 
 export const isEndShown = () => !screen.hidden;
@@ -49,12 +50,19 @@ async function renderUninspectedFiles(count) {
   ]);
 }
 
-function renderEndScreen() {
+function describeTowersWithoutImages() {
+  const names = listTowersWithoutImages(), omittedCount = names.length - MAX_NAMED_TOWERS;
+  const ending = omittedCount > 0 ? ` and ${formatNumber(omittedCount)} more` : "";
+  return names.length > 0 && `This flight has no inspected image of ${names.slice(0, MAX_NAMED_TOWERS).join(", ")}${ending}.`;
+}
+
+export function renderEndScreen() {
   if (!isEndShown()) return;
   const { filters } = queue, counts = progress.towers.get(filters.tower) ?? progress.totals, offers = listOffers(counts, filters);
   const isFiltered = Object.keys(DEFAULT_FILTERS).some(name => filters[name] !== DEFAULT_FILTERS[name] && filters[name] !== "images");
   screen.className = counts.unreviewed || counts.questions || counts.uninspected || (filters.view === "images" && counts.not_checked) ? "" : "is-complete";
   setOptionalText("end-reason", !queue.items.length && isFiltered && "This list is empty.");
+  setOptionalText("end-coverage", filters.tower === undefined && describeTowersWithoutImages());
   getElement("end-title").textContent = getTitle(counts, filters);
   getElement("end-counts").textContent = joinFields(
     `${formatNumber(counts.reviewed)} of ${formatCount(counts.detections, "detection")} reviewed`,

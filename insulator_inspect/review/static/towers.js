@@ -22,6 +22,9 @@ let details = { name: undefined, images: [] }, isLoaded = false;
 const isUsed = counts => Boolean(counts && (counts.images || counts.detections || counts.open || counts.uninspected || counts.questions));
 const listUsedNames = () => [...towers.keys(), ""].filter(name => isUsed(progress.towers.get(name)));
 
+/** Return the towers of which this flight has no inspected image. */
+export const listTowersWithoutImages = () => [...towers.keys()].filter(name => !progress.towers.get(name)?.images);
+
 function getTowerStyle(counts) {
   if (!isUsed(counts)) return "unused";
   if (counts.unreviewed || counts.questions) return "pending";

@@ -168,6 +168,11 @@ def test_a_mistake_that_is_imported_later_hides_no_linked_box(run_inspect):
     run_inspect(inputs=["second"], out="r2")
     assert review_cli.main(["r2", "--previous", "r1", "--export"]) == 0
     assert [row["change"] for row in read_csv("changes.csv", "r2")] == ["seen_before"]
+    assert (
+        read_json("summary.json", "r2")["review"]["unreviewed"]
+        == len(Reviewer("r2").get_json("queue", state="unreviewed"))
+        == 1
+    )
     reviewer.close_defect("70.jpg", reason="mistake")
     run_inspect("--previous", "r1", inputs=["second"], out="r2")
     assert list(group_paths("r2", "unreviewed").values()) == [[85]]

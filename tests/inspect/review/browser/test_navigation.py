@@ -40,6 +40,13 @@ def test_end_names_the_files_that_could_not_be_read(run_inspect, empty_cache, se
     assert blank_page.get_text("#end-title") == "Every detection is reviewed, but 1 file could not be inspected"
 
 
+def test_end_names_the_towers_without_an_image(inspect_visit, server, blank_page):
+    inspect_visit(2024, a=1).confirm_box("a.jpg")
+    blank_page.open_url(server.start("r2024"))
+    blank_page.wait_for_text("#end-coverage", "This flight has no inspected image of T2")
+    assert "T1" not in blank_page.get_text("#end-coverage")
+
+
 def test_tower_shows_what_is_left_and_leads_to_the_next(page):
     assert page.get_text("#tower-list") == "T1 2 left 0 of 3 images checked T2 2 left 0 of 1 image checked"
     page.click("#tower-list [value=T2]")
