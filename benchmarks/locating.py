@@ -1,7 +1,11 @@
-"""How the time to survey one tower grows with its number of images."""
+"""The time to survey one tower: how it grows with the number of images, and beside pycolmap."""
 
+import json
 import time
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +16,8 @@ from insulator_inspect.store.resolution import resolve_boxes
 from insulator_inspect.structures.defects import Defect, Observation
 from insulator_inspect.structures.results import BoxResult, InspectionResult
 
+from .inspection import run_inspect, write_flight
+from .processes import run_peer
 from .synthetic_tower import FOCAL_MM, STRINGS, create_orbit, locate_disc, project_to_pixels, render_view
 
 SIZE_WH = (1280, 960)
@@ -52,3 +58,16 @@ def measure_survey(image_count: int) -> dict[str, float]:
     geometries = TowerSurvey(images, image_count, defects, "").geometries.values()
     ids = {association["defect_id"] for geometry in geometries for _, association in geometry["associations"]}
     return dict(seconds=time.perf_counter() - start_s, cpu_seconds=time.process_time() - start_cpu_s, id_count=len(ids))
+
+
+def compare_poses(paths: Sequence[Path], model: Path, peer_python: Path, temp_directory: Path) -> dict[str, Any]:
+    """Estimate the poses of one real tower's images. ``image_counts`` has the size of each separate reconstruction."""
+    flight = write_flight(paths, len(paths), temp_directory)
+    usage, report = run_inspect(flight, model, temp_directory)
+    results = map(json.loads, (report / "detections.jsonl").read_bytes().splitlines())
+    refined_count = sum(result.get("pose", {}).get("source") == "images" for result in results)
+    rows = {"insulator-inspect, the whole command": dict(seconds=usage["seconds"], image_counts=[refined_count])}
+    for first_octave in (-1, 0):
+        peer = run_peer(peer_python, temp_directory, "measure_pycolmap", flight, first_octave)
+        rows[f"pycolmap {peer.pop('version')}, first_octave={first_octave}"] = peer
+    return rows

@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import sys
+import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -163,6 +164,21 @@ def measure_sahi(model: str, directory: str) -> dict[str, Any]:
     return dict(seconds=time.perf_counter() - start_time, results=results, version=__version__)
 
 
+def measure_pycolmap(directory: str, first_octave: str) -> dict[str, Any]:
+    """Time SIFT at 1600 px, exhaustive matching and incremental mapping. A ``first_octave`` of -1 doubles the size."""
+    import pycolmap
+
+    output_directory = Path(tempfile.mkdtemp(dir="."))
+    database, options = output_directory / "database.db", pycolmap.FeatureExtractionOptions(max_image_size=1600)
+    options.sift.first_octave, options.sift.max_num_features = int(first_octave), 4000
+    start_time = time.perf_counter()
+    pycolmap.extract_features(database, directory, camera_mode=pycolmap.CameraMode.SINGLE, extraction_options=options)
+    pycolmap.match_exhaustive(database)
+    models = pycolmap.incremental_mapping(database, directory, output_directory, dict(min_model_size=3))
+    image_counts = [model.num_reg_images() for model in models.values()]
+    return dict(seconds=time.perf_counter() - start_time, image_counts=image_counts, version=pycolmap.__version__)
+
+
 if __name__ == "__main__":
     functions: dict[str, Any] = {
         "measure_ultralytics_inference": measure_ultralytics_inference,
@@ -170,5 +186,6 @@ if __name__ == "__main__":
         "train_ultralytics": train_ultralytics,
         "measure_yolov8_training": measure_yolov8_training,
         "measure_sahi": measure_sahi,
+        "measure_pycolmap": measure_pycolmap,
     }
     print("\n" + json.dumps(functions[sys.argv[1]](*sys.argv[2:])))

@@ -197,7 +197,12 @@ def _benchmark_register(
 def _benchmark_locating(
     settings: BenchmarkSettings, annotations: AnnotationSet, temp_directory: Path
 ) -> BenchmarkResult:
-    """It renders its images, so it uses no data."""
+    """With peers, this compares poses on the split's images. Otherwise it renders its images, and uses no data."""
+    if settings.peer_python:
+        paths = [record.path for record in annotations.get_split(settings.split)]
+        rows = locating.compare_poses(paths, settings.model, settings.peer_python, temp_directory)
+        logger.info(tabulate([{"": name, **row} for name, row in rows.items()], "keys", floatfmt=".1f"))
+        return dict(split=settings.split, rows=rows)
     surveys = {count: locating.measure_survey(count) for count in (12, 50, 200)}
     logger.info(tabulate([{"images": count, **row} for count, row in surveys.items()], "keys", floatfmt=".1f"))
     return dict(survey_by_images=surveys)
