@@ -1,7 +1,9 @@
 """Review a report's detections in the browser, and write its repair list."""
 
 import argparse
+import asyncio
 import gc
+import logging
 import signal
 import socket
 import sys
@@ -35,6 +37,7 @@ from .session import ReviewSession
 HOST = "127.0.0.1"
 DEFAULT_PORT = 8642
 SOURCE_SCAN_DELAY_S = 1.5  # the scan of every source file would slow the first screen of a large report
+SHUTDOWN_TIMEOUT_S = 5
 
 
 def _build_parser() -> argparse.ArgumentParser:
@@ -117,11 +120,21 @@ def _print_missing_files(names: Sequence[str]) -> None:
         )
 
 
+def _is_not_cancellation(record: logging.LogRecord) -> bool:
+    """Filter out the traceback of a request that is still running after ``SHUTDOWN_TIMEOUT_S``."""
+    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
+
+
 def _serve_report(server: ReviewServer, listener: socket.socket) -> None:
     """Serve until SIGINT, SIGTERM or SIGHUP."""
     config = uvicorn.Config(
-        server.create_app(), ws="none", lifespan="off", log_level="warning", timeout_graceful_shutdown=5
+        server.create_app(),
+        ws="none",
+        lifespan="off",
+        log_level="warning",
+        timeout_graceful_shutdown=SHUTDOWN_TIMEOUT_S,
     )
+    logging.getLogger("uvicorn.error").addFilter(_is_not_cancellation)
     with suppress(KeyboardInterrupt):
         threading.Timer(SOURCE_SCAN_DELAY_S, lambda: _print_missing_files(server.missing_files)).start()
         uvicorn.Server(config).run([listener])
