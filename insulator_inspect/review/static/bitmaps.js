@@ -4,6 +4,7 @@ import { fetchResponse } from "./api.js";
 const MAX_CACHED_PIXELS = 120e6; // 480 MB
 const MAX_CACHED_IMAGES = 6;
 const PREFETCH_COUNT = 3;
+const PREFETCH_DELAY_MS = 40; // so that a prefetch does not compete with drawing the current image
 
 export const fetchBitmap = async (url, signal) => createImageBitmap(await (await fetchResponse(url, { signal })).blob());
 
@@ -44,6 +45,7 @@ export class BitmapCache {
     this.#evictEntries(capacity);
     (async () => {
       await Promise.allSettled([entry.promise]);
+      await new Promise(resolve => setTimeout(resolve, PREFETCH_DELAY_MS));
       for (const key of prefetchKeys) {
         if (generation !== this.#generation) return;
         const { promise } = this.#getEntry(key);
