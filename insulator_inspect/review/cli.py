@@ -131,6 +131,7 @@ def _serve_report(server: ReviewServer, listener: socket.socket) -> None:
         server.create_app(),
         ws="none",
         lifespan="off",
+        log_config=None,  # uvicorn's own configuration closes every logging handler of the process
         log_level="warning",
         timeout_graceful_shutdown=SHUTDOWN_TIMEOUT_S,
     )

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from insulator_inspect.review import cli
 
 
-def test_ctrl_c_during_a_slow_request_prints_no_traceback(monkeypatch, capfd):
+def test_ctrl_c_during_a_slow_request_prints_no_traceback(monkeypatch, caplog):
     async def interrupt_and_block(scope, receive, send):
         signal.raise_signal(signal.SIGINT)
         await asyncio.Event().wait()
@@ -17,5 +17,4 @@ def test_ctrl_c_during_a_slow_request_prints_no_traceback(monkeypatch, capfd):
     with socket.create_server((cli.HOST, 0)) as listener, socket.create_connection(listener.getsockname()) as client:
         client.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
         cli._serve_report(SimpleNamespace(create_app=lambda: interrupt_and_block, missing_files=[]), listener)
-    errors = capfd.readouterr().err
-    assert "Cancel 1 running task" in errors and "Traceback" not in errors
+    assert "Cancel 1 running task" in caplog.text and "Traceback" not in caplog.text
