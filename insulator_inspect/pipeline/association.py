@@ -149,6 +149,8 @@ def _identify_cluster(boxes: Sequence[_Box]) -> _Identity:
     owners = [box.owner for box in sorted(boxes, key=lambda box: -box.score) if box.owner]
     fixed = next((owner for owner in owners if owner.has_fixed_id), None)
     free = next((owner for owner in owners if not owner.has_fixed_id), None)
+    if fixed and free and fixed.defect.status == "repaired":  # a link would hide the new boxes in a closed defect
+        fixed = None
     if fixed and not (fixed.is_decided and free):
         return _Identity(fixed.defect.id, fixed)
     return _Identity((free or owners[0]).defect.id, fixed)
@@ -160,7 +162,7 @@ class TowerSurvey:
     Args:
         images: The images of this flight in time order, and then those of earlier flights.
         current_count: The number of the former.
-        defects: The open and the unreviewed defects.
+        defects: The open, the repaired and the unreviewed defects.
         input_hash: See ``ImageGeometry``.
 
     Attributes:

@@ -38,6 +38,10 @@ class _EarlierDefect(NamedTuple):
     defect: Defect
     store: Store  # which has its previews
 
+    @property
+    def is_unrepaired(self) -> bool:
+        return self.defect.status != "repaired"
+
 
 class _Site(NamedTuple):
     """The towers that are surveyed together, with their images of this flight and their earlier defects."""
@@ -63,10 +67,10 @@ def _is_usable(image: InspectionResult) -> bool:
 def _list_earlier_defects(
     store: Store, register: Register, previous_stores: Sequence[Store]
 ) -> dict[str | None, list[_EarlierDefect]]:
-    """Return, by tower, the open defects that this flight lacks, and the unreviewed ones of ``previous_stores``."""
+    """Return, by tower, earlier flights' open and repaired defects, and the unreviewed in ``previous_stores``."""
     defects = defaultdict[str | None, list[_EarlierDefect]](list)
     for defect in register.defects.values():
-        if defect.status == "open" and not all(item.is_current for item in defect.observations):
+        if defect.status in ("open", "repaired") and not all(item.is_current for item in defect.observations):
             defects[defect.tower].append(_EarlierDefect(defect, store))
     listed_ids = set(register.boxes.recorded_ids)
     for source in previous_stores:
@@ -96,8 +100,10 @@ def _group_towers(register: Register, names: Iterable[str]) -> list[list[str]]:
 
 def _list_sites(store: Store, register: Register, earlier: Mapping[str | None, list[_EarlierDefect]]) -> list[_Site]:
     defects = [defect for defect in register.defects.values() if defect.observations[0].box["role"] == "defect"]
+    defects = [defect for defect in defects if defect.status == "open" or defect.current_observation]
     image_towers = (register.get_tower_name(item.image_key) for defect in defects for item in defect.observations)
-    names = sorted(filter(None, {*earlier, *image_towers}))
+    earlier_towers = (name for name, items in earlier.items() if any(item.is_unrepaired for item in items))
+    names = sorted(filter(None, {*earlier_towers, *image_towers}))
     sites = [
         _Site(group, {}, [item for name in group for item in earlier.get(name, ())])
         for group in _group_towers(register, names)
@@ -176,7 +182,7 @@ def _survey_site(store: Store, register: Register, site: _Site, locator: SourceL
 
 def _is_surveyed(store: Store, site: _Site) -> bool:
     geometries, input_hash = store.read_geometries(site.images.values()), site.compute_hash()
-    earlier_ids = {item.defect.id for item in site.earlier_defects}
+    earlier_ids = {item.defect.id for item in site.earlier_defects if item.is_unrepaired}
     return bool(geometries) and all(
         geometry["input_hash"] == input_hash and earlier_ids.issubset(geometry["earlier_ids"])
         for geometry in geometries

@@ -149,6 +149,25 @@ def test_the_next_flight_keeps_ids_and_tells_what_it_did_not_photograph(run_insp
     assert [row["defect_id"] for row in read_csv("revisit.csv", "r-third")] == [second_id]
 
 
+def test_only_boxes_at_a_repaired_position_are_questioned_and_they_get_a_new_id(run_inspect, monkeypatch):
+    write_views("first", [FIRST])
+    run_inspect(inputs=["first"], out="r1")
+    confirm_all("r1").close_defect("70.jpg")
+    [repaired_id] = group_paths("r1")
+
+    def inspect_next(name, defects):
+        write_views(name, defects, bearings=(80, 100), day=5)
+        run_inspect("--previous", "r1", inputs=[name], out=f"r-{name}")
+        return [(row["change"], row["previous_defect_id"]) for row in read_csv("changes.csv", f"r-{name}")]
+
+    assert inspect_next("same", [FIRST]) == [("possibly_seen_before", repaired_id)]
+    [(defect_id, bearings)] = group_paths("r-same", "unreviewed").items()
+    assert defect_id != repaired_id and bearings == [80, 100]
+    assert inspect_next("other", [THIRD]) == [("new", "")]
+    monkeypatch.setattr(locating, "TowerSurvey", None)  # a repaired defect alone causes no survey
+    assert inspect_next("sound", []) == []
+
+
 def test_a_box_in_one_image_of_several_comes_last(run_inspect):
     write_views("flight", [FIRST])
     write_views("flight", [FIRST, SECOND], bearings=[100])
