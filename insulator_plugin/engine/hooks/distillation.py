@@ -66,7 +66,7 @@ def compute_output_divergence(
 
 
 @contextmanager
-def record_outputs(detector: Any) -> Iterator[dict[str, Sequence]]:
+def capture_activations(detector: Any) -> Iterator[dict[str, Sequence]]:
     """Yield a dict that receives the outputs of the detector's backbone, neck and head."""
     outputs: dict[str, Sequence] = {}
     with ExitStack() as stack:
@@ -128,12 +128,12 @@ class DistillationHook(Hook):
         self.teacher_name, self.weight, self.output_weight = teacher, weight, output_weight
 
     def _compute_losses(self, student: Any, teacher: Any, inputs: Tensor, data_samples: Any) -> dict[str, Tensor]:
-        with record_outputs(student) as student_outputs:
+        with capture_activations(student) as student_outputs:
             losses = type(student).loss(student, inputs, data_samples)
         if not student.training:
             return losses
         teacher_inputs = convert_inputs(inputs, student.data_preprocessor, teacher.data_preprocessor)
-        with torch.no_grad(), record_outputs(teacher) as teacher_outputs:
+        with torch.no_grad(), capture_activations(teacher) as teacher_outputs:
             features = teacher.extract_feat(teacher_inputs)
             if self.output_weight:
                 teacher.bbox_head(features)

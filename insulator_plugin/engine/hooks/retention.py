@@ -22,14 +22,14 @@ from ..checkpoint import Checkpoint, get_checkpoint_classes
 from ..initial_weights import match_classes
 from ..inversion import augment_images, invert_detector
 from ..model_wrappers import unwrap_model
-from .distillation import compute_output_divergence, record_outputs
+from .distillation import capture_activations, compute_output_divergence
 
 MIN_CONTRADICTED_SCORE = 0.05  # on checked background, a higher defect score is an error and is not retained
 MAX_INPUT_SIDE_PX = 8192
 REPLAY_BATCH_SIZE = 8
 REPLAY_FEATURE_WEIGHT = 10.0  # relative to the divergence of the outputs
 
-type Outputs = dict[str, Sequence]  # from record_outputs
+type Outputs = dict[str, Sequence]  # from capture_activations
 
 
 def select_retained_scores(scores: Tensor, points_xy: Tensor, targets: Targets, is_defect: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ def _build_absent_class_rows(runner: Runner) -> Tensor:
 
 
 def _run_detector(detector: Any, inputs: Tensor) -> Outputs:
-    with record_outputs(detector) as outputs:
+    with capture_activations(detector) as outputs:
         detector.bbox_head(detector.extract_feat(inputs))
     return outputs
 
@@ -159,7 +159,7 @@ class RetentionHook(Hook):
         if not self._retained_outputs:
             return
         teacher = self._teacher
-        with runner.optim_wrapper.optim_context(teacher), record_outputs(teacher) as self._teacher_outputs:
+        with runner.optim_wrapper.optim_context(teacher), capture_activations(teacher) as self._teacher_outputs:
             features = teacher.extract_feat(teacher.data_preprocessor(data_batch)["inputs"])
             if "discs" in self._retained_outputs:
                 disc_map = teacher.bbox_head.disc_branch(features[0]).float()
@@ -180,7 +180,7 @@ class RetentionHook(Hook):
         if not torch.is_grad_enabled():  # validation
             return type(model).loss(model, inputs, data_samples)
         rows = torch.cat([data_samples["bboxes_labels"], self._absent_class_rows.expand(len(inputs), -1, -1)], 1)
-        with record_outputs(model) as outputs:
+        with capture_activations(model) as outputs:
             losses = type(model).loss(model, inputs, {**data_samples, "bboxes_labels": rows})
         initial, image_count = self._teacher_outputs, len(inputs) * get_world_size()
         logits = initial["bbox_head"][0]
