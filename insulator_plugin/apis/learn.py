@@ -12,13 +12,15 @@ from .inference import TrainedDetector
 from .train import TrainingResult, train_detector
 
 BUNDLED_NETWORK = "inspector_slim"  # the config and the checkpoint that the bundled ONNX model was exported from
+DEFAULT_MINUTES = 10
+DEFAULT_MAX_CROPS = 7000  # about that time on 2 cores; a faster machine would forget more in it
 
 
 def learn_from_reports(
     reports: str | Path | DatasetSpec,
     output_path: str | Path,
     *,
-    minutes: float,
+    minutes: float | None = None,
     seed: int = 0,
     work_dir: str | Path | None = None,
     resume: bool = False,
@@ -29,7 +31,7 @@ def learn_from_reports(
     Args:
         reports: A reviewed report, or a ``DatasetSpec`` whose first source is one.
         output_path: The ONNX file.
-        minutes: The training time.
+        minutes: The training time. By default, ``DEFAULT_MINUTES`` or ``DEFAULT_MAX_CROPS``, whichever ends first.
         seed: The seed of the augmentation.
         work_dir: The run directory.
         resume: Whether to continue the run in ``work_dir``, or else the latest default one.
@@ -48,10 +50,10 @@ def learn_from_reports(
         BUNDLED_NETWORK,
         dataset_spec,
         work_dir=work_dir,
-        minutes=minutes,
+        minutes=DEFAULT_MINUTES if minutes is None else minutes,
         weights=BUNDLED_NETWORK,
         resume=resume,
-        cfg_options={"randomness.seed": seed},
+        cfg_options={"randomness.seed": seed, "train_cfg.max_crops": DEFAULT_MAX_CROPS if minutes is None else None},
         device=device,
     )
     if not training.is_finished:

@@ -6,14 +6,12 @@ from pathlib import Path
 from ..datasets.spec import DatasetSpec
 from . import options
 
-DEFAULT_MINUTES = 10
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of ``insulator learn``."""
     parser.add_argument("reports", nargs="+", metavar="REPORT", help="towers are held out from the first")
     parser.add_argument("--out", dest="output_path", type=Path, required=True, metavar="MODEL.onnx")
-    parser.add_argument("--minutes", type=float, default=DEFAULT_MINUTES, metavar="M", help="the training time (10)")
+    parser.add_argument("--minutes", type=float, metavar="M", help="the training time (default: up to 10)")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="of the random augmentation (0)")
     parser.add_argument("--work-dir", type=Path, metavar="DIR", help="the run directory (default: in work_dirs/)")
     parser.add_argument("--resume", action="store_true", help="continue a run that was stopped")

@@ -30,7 +30,7 @@ def check_training_settings(cfg: Config) -> None:
             "Give a list to add other metrics"
         )
     _check_positive("train_cfg.max_epochs", cfg.train_cfg.get("max_epochs"))
-    for key, number_type in dict(minutes=float, validations=int, val_interval=int).items():
+    for key, number_type in dict(minutes=float, max_crops=int, validations=int, val_interval=int).items():
         if cfg.train_cfg.get(key) is not None:
             _check_positive(f"train_cfg.{key}", cfg.train_cfg[key], number_type)
     if cfg.train_dataloader.batch_size != "auto":

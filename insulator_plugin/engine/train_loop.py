@@ -37,6 +37,7 @@ class ScheduledTrainLoop(IterBasedTrainLoop):
         dataloader: A data loader or its config. Its sampler must be a ``ResumableSampler``.
         max_epochs: The length of the schedule, unless ``minutes`` is set. It may be fractional.
         minutes: The wall-clock length of the schedule, including validations.
+        max_crops: With ``minutes``, the schedule also ends after this many training samples, if that is sooner.
         validations: The number of evenly spaced validations. With ``minutes``, one is skipped if those before it
             took more than 5% of the time. The last step is always validated.
         val_interval: If set, validate after every this many epochs instead.
@@ -51,6 +52,7 @@ class ScheduledTrainLoop(IterBasedTrainLoop):
         dataloader: Any,
         max_epochs: float,
         minutes: float | None = None,
+        max_crops: int | None = None,
         validations: int = 20,
         val_interval: int | None = None,
         val_begin: int = 0,
@@ -67,6 +69,7 @@ class ScheduledTrainLoop(IterBasedTrainLoop):
             )
         self._dataloader_cfg = dataloader
         self.minutes, self.validations = minutes, validations if minutes else min(validations, math.ceil(max_epochs))
+        self._max_crops = max_crops or math.inf
         self.val_interval, self.val_begin = val_interval, val_begin  # type: ignore[assignment]
         self.images_per_step = self.dataloader.batch_size * get_world_size()
         self._epoch_size = len(self.dataloader.dataset)
@@ -129,7 +132,7 @@ class ScheduledTrainLoop(IterBasedTrainLoop):
         self.seconds, self.validation_seconds, self.is_interrupted, self.stop_training = state
         if self.minutes:
             budget = self.minutes * 60 - min(self.validation_seconds, default=0)  # leaves time for the last validation
-            self.progress = min(self.seconds / max(budget, 1e-9), 1.0)
+            self.progress = min(max(self.seconds / max(budget, 1e-9), self.images_seen / self._max_crops), 1.0)
             self._max_iters = math.ceil(self._iter / self.progress)  # an estimate, for the log's ETA
         else:
             self.progress = self._get_progress_at(self._iter)

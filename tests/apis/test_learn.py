@@ -17,10 +17,10 @@ from insulator_plugin.datasets.annotations.reading import read_annotations
 from insulator_plugin.engine.checkpoint import read_checkpoint
 
 
-def train_small_model(*arguments, minutes, cfg_options, **options):
+def train_small_model(*arguments, cfg_options, **options):
     cfg_options = {**cfg_options, "train_dataloader.batch_size": 2, "default_hooks.logger.interval": 1}
     cfg_options["default_hooks.retention.inversion_steps"] = 1
-    return train_detector(*arguments, epochs=1, image_size=128, cfg_options=cfg_options, **options)
+    return train_detector(*arguments, image_size=128, cfg_options=cfg_options, **options)
 
 
 @pytest.fixture
@@ -37,6 +37,7 @@ def test_report_becomes_a_model_with_the_bundled_thresholds_and_a_verdict(
     assert run_inspect([str(synthetic_dataset / "images/train"), "--out", "report", "--fast"]) == 0
     review_from_labels(Path("report"), records)
     monkeypatch.setattr(learn, "train_detector", train_small_model)
+    monkeypatch.setattr(learn, "DEFAULT_MAX_CROPS", 8)
     with call_at_step(2):
         assert run_insulator("learn", "report", "--out", "model.onnx") == 1
     assert run_insulator("learn", "report", "--out", "model.onnx", "--resume") == 0
@@ -51,7 +52,7 @@ def test_report_becomes_a_model_with_the_bundled_thresholds_and_a_verdict(
 
     run_directory = Path("work_dirs/inspector_slim")
     best, initial = read_checkpoint(run_directory / "best.pth"), read_checkpoint("inspector_slim")["state_dict"]
-    assert best["meta"]["loop"]["progress"] == 1
+    assert best["meta"]["loop"]["progress"] == 1 and best["meta"]["images_seen"] == 8
     assert best["meta"]["thresholds"] == bundled.info.get_thresholds("fast")
     changed_names = [
         name for name, value in best["state_dict"].items() if not torch.equal(value, initial[name].to(value))

@@ -143,6 +143,12 @@ def test_minutes_cover_the_whole_schedule_across_an_interrupt(synthetic_dataset,
     assert read_history(result.directory)[-1]["minutes"] == 1
 
 
+def test_max_crops_ends_a_timed_schedule_early(synthetic_dataset):
+    options = {**OPTIONS, "train_dataloader.batch_size": 2, "train_cfg.validations": 1, "train_cfg.max_crops": 6}
+    result = train_detector("ac_yolo_s", synthetic_dataset, minutes=1000, image_size=64, cfg_options=options)
+    assert result.is_finished and read_checkpoint(result.checkpoint_path)["meta"]["images_seen"] == 6
+
+
 def test_fine_tuning_keeps_anchors_lowers_the_backbone_rate_and_resumes(reference_run, synthetic_dataset, capsys):
     shutil.copy(reference_run / "best.pth", "start.pth")
     arguments = ["--data", synthetic_dataset, "--work-dir", "run", "--weights", "start.pth", "--image-size", 96]
