@@ -240,7 +240,7 @@ def test_launch_scripts_pass_their_arguments(command, program, expected, tmp_pat
         (["--data", "DATA", "--cfg-options", "train_dataloader.batch_size=2.5"], "batch_size must be an integer"),
         (["--data", "DATA", "--cfg-options", "model.backbone.color=red"], "color"),
         (["--data", "DATA", "--cfg-options", "optim_wrapper.optimizer.rate=1"], "rate"),
-        (["--data", "DATA", "--cfg-options", "train_cfg.epochs=1"], "train_cfg has max_epochs"),
+        (["--data", "DATA", "--cfg-options", "train_cfg.epochs=1"], "train_cfg has max_crops, max_epochs"),
         (["--data", "DATA", "--cfg-options", "precision=int4"], "precision=int4"),
         (["--data", "DATA", "--amp", "--cfg-options", "precision=fp32"], "--amp"),
         (["--data", "DATA", "--weights", "nothing.pth"], "nothing.pth: no such checkpoint"),
