@@ -11,6 +11,7 @@ from insulator_inspect.inference.model_info import Calibration, ModelInfo
 from insulator_inspect.structures.detections import Detections
 
 CLASSES = ["insulator", "flashover", "broken"]
+SCORES = (0.9, 0.6, 0.8)
 _CALIBRATION = Calibration(dict.fromkeys(CLASSES, 0.5), {name: [0.95] * 50 + [0.3] * 30 for name in CLASSES})
 MODEL_INFO = ModelInfo(
     "blobs",
@@ -26,7 +27,7 @@ MODEL_INFO = ModelInfo(
 
 def detect_blobs(image):
     rows = []
-    for label, score in enumerate((0.9, 0.6, 0.8)):
+    for label, score in enumerate(SCORES):
         mask = (image[..., label] > 160).astype(np.uint8)
         for x, y, width, height, _ in cv2.connectedComponentsWithStats(mask)[2][1:]:
             rows += [(x, y, x + width, y + height, score, label)] * int(min(width, height) >= 6)

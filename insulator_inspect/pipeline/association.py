@@ -204,7 +204,10 @@ class TowerSurvey:
         if identity.fixed and identity.fixed.is_earlier:
             for index in np.flatnonzero(visibility.is_certain[:count]):
                 self._records[index]["visible_defect_ids"].append(identity.defect_id)
-        if not (boxes := [box for index in cluster if (box := self._boxes[index]).image_index < count]):
+        boxes = [box for index in cluster if (box := self._boxes[index]).image_index < count]
+        if identity.fixed and identity.fixed.defect.status == "repaired":
+            boxes = [box for box in boxes if box.owner]  # a repaired defect is no evidence for a weak box
+        if not boxes:
             return
         view_count = len({*np.flatnonzero(visibility.is_likely[:count]).tolist(), *(box.image_index for box in boxes)})
         others = [(self._identities[index], costs[index]) for index in costs.argsort()]

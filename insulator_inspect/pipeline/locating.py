@@ -38,10 +38,6 @@ class _EarlierDefect(NamedTuple):
     defect: Defect
     store: Store  # which has its previews
 
-    @property
-    def is_unrepaired(self) -> bool:
-        return self.defect.status != "repaired"
-
 
 class _Site(NamedTuple):
     """The towers that are surveyed together, with their images of this flight and their earlier defects."""
@@ -102,7 +98,7 @@ def _list_sites(store: Store, register: Register, earlier: Mapping[str | None, l
     defects = [defect for defect in register.defects.values() if defect.observations[0].box["role"] == "defect"]
     defects = [defect for defect in defects if defect.status == "open" or defect.current_observation]
     image_towers = (register.get_tower_name(item.image_key) for defect in defects for item in defect.observations)
-    earlier_towers = (name for name, items in earlier.items() if any(item.is_unrepaired for item in items))
+    earlier_towers = {name for name, items in earlier.items() for item in items if item.defect.status != "repaired"}
     names = sorted(filter(None, {*earlier_towers, *image_towers}))
     sites = [
         _Site(group, {}, [item for name in group for item in earlier.get(name, ())])
@@ -182,7 +178,7 @@ def _survey_site(store: Store, register: Register, site: _Site, locator: SourceL
 
 def _is_surveyed(store: Store, site: _Site) -> bool:
     geometries, input_hash = store.read_geometries(site.images.values()), site.compute_hash()
-    earlier_ids = {item.defect.id for item in site.earlier_defects if item.is_unrepaired}
+    earlier_ids = {item.defect.id for item in site.earlier_defects if item.defect.status != "repaired"}
     return bool(geometries) and all(
         geometry["input_hash"] == input_hash and earlier_ids.issubset(geometry["earlier_ids"])
         for geometry in geometries

@@ -6,6 +6,7 @@ import math
 import re
 from pathlib import Path
 
+import blobs
 import numpy as np
 import pytest
 from blobs import BROKEN_IMAGE, save_image
@@ -166,6 +167,21 @@ def test_only_boxes_at_a_repaired_position_are_questioned_and_they_get_a_new_id(
     assert inspect_next("other", [THIRD]) == [("new", "")]
     monkeypatch.setattr(locating, "TowerSurvey", None)  # a repaired defect alone causes no survey
     assert inspect_next("sound", []) == []
+
+
+@pytest.mark.parametrize(("is_repaired", "expected_bearings"), [(False, [[80, 100]]), (True, [])])
+def test_weak_boxes_join_an_earlier_defect_only_if_it_is_open(run_inspect, monkeypatch, is_repaired, expected_bearings):
+    write_views("first", [FIRST, SECOND])
+    run_inspect(inputs=["first"], out="r1")
+    confirm_all("r1")
+    if is_repaired:
+        row = min(read_csv("repairs.csv", "r1"), key=lambda row: float(row["defect_latitude"]))
+        Path("repairs.csv").write_text(f"defect_id,repaired_on\n{row['defect_id']},2024-05-04\n")
+        assert review_cli.main(["r1", "--repairs", "repairs.csv", "--export"]) == 0
+    monkeypatch.setattr(blobs, "SCORES", (0.9, 0.6, 0.4))
+    write_views("second", [FIRST], bearings=(80, 100), day=5)
+    run_inspect("--previous", "r1", inputs=["second"], out="r2")
+    assert list(group_paths("r2").values()) == expected_bearings
 
 
 def test_a_box_in_one_image_of_several_comes_last(run_inspect):
